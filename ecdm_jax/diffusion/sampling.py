@@ -1,0 +1,59 @@
+"""DDIM sampling, and inversion as its mirror."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Key
+
+from ecdm_jax.diffusion.denoiser import Denoiser
+from ecdm_jax.diffusion.schedule import Latents, Schedule
+
+Path = Int[Array, " points"]
+Trajectory = Float[Array, "points batch height width channels"]
+
+
+def example_keys(seed: Int[Array, ""] | int, indices: Int[Array, " batch"]) -> Key[Array, " batch"]:
+    """Example i owns `fold_in(key, i)`, so its result does not depend on the batch that it is in."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), indices)
+
+
+def draw_noise(keys: Key[Array, " batch"], shape: tuple[int, ...], stream: Int[Array, ""] | int = 0) -> Latents:
+    """Standard noise for each example. Different streams are independent."""
+    return jax.vmap(lambda key: jax.random.normal(jax.random.fold_in(key, stream), shape))(keys)
+
+
+def sample(
+    denoise: Denoiser,
+    schedule: Schedule,
+    latents: Latents,
+    path: Path,
+    eta: Float[Array, ""] | float = 0.0,
+    keys: Key[Array, " batch"] | None = None,
+) -> Latents:
+    """Walk from `path[0]` to `path[-1]` (Eq. 13). `keys` supply the fresh noise that `eta` lets in."""
+
+    def step(latents: Array, index: Array) -> tuple[Array, None]:
+        start, end = path[index - 1], path[index]
+        fresh = None if keys is None else draw_noise(keys, latents.shape[1:], index)
+        return schedule.step(latents, denoise(latents, start), start, end, eta, fresh), None
+
+    return jax.lax.scan(step, latents, jnp.arange(1, len(path)))[0]
+
+
+def invert(denoise: Denoiser, schedule: Schedule, clean: Latents, path: Path, refinements: int = 0) -> Trajectory:
+    """The pivots: latents at each point of `path`, found by taking `sample`'s steps backwards (Eq. 39).
+
+    Eq. 39 predicts the noise where the step starts, but sampling predicts it where the step ends. Each refinement
+    predicts it again at the end point; at the fixed point, sampling retraces the pivots exactly.
+    """
+
+    def step(latents: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        start, end = ends
+
+        def refine(_: Array, guess: Array) -> Array:
+            return schedule.step(latents, denoise(guess, end), start, end)
+
+        pivot = jax.lax.fori_loop(0, refinements + 1, refine, latents)
+        return pivot, pivot
+
+    _, pivots = jax.lax.scan(step, clean, (path[1:], path[:-1]), reverse=True)
+    return jnp.concatenate([pivots, clean[None]])

@@ -1,0 +1,52 @@
+"""Where cached data lives, and how a file or folder appears either whole or not at all."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+
+def cache_folder() -> Path:
+    """$ECDM_CACHE, or ~/.cache/ecdm-jax. Everything in it can be rebuilt."""
+    default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")) / "ecdm-jax"
+    return Path(os.environ.get("ECDM_CACHE", default)).expanduser().resolve()
+
+
+def digest(content: Any) -> str:
+    """A short hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
+
+
+def array_digest(array: Any) -> str:
+    return hashlib.sha256(array.tobytes()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextlib.contextmanager
+def whole(path: Path) -> Iterator[Path]:
+    """Yields a scratch path, which takes the place of `path` only if the block finishes."""
+    scratch = path.with_name(f"partial-{path.name}")
+    shutil.rmtree(scratch, ignore_errors=True)
+    yield scratch
+    scratch.replace(path)
+
+
+def cached(kind: str, name: str, build: Callable[[Path], object]) -> Path:
+    """The cache entry `kind/name`. `build(path)` writes it once; another process that wants it waits."""
+    path = cache_folder() / kind / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            with whole(path) as scratch:
+                build(scratch)
+    return path
