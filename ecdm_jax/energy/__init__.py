@@ -1,0 +1,1 @@
+"""The concept energy, the mapping energy, and inference over the concept vector c."""

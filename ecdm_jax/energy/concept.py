@@ -1,0 +1,63 @@
+"""The concept energy (Eq. 6) and its training loss (Eq. 7)."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Key
+
+from ecdm_jax.concepts import Labels
+from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.schedule import Latents
+from ecdm_jax.energy.model import ConceptModel
+
+ALPHA_FLOOR = 0.05
+
+
+def concept_energy(
+    model: ConceptModel,
+    diffusion: Diffusion,
+    latents: Latents,
+    concepts: Float[Array, "batch concepts"],
+    timesteps: Int[Array, " batch"],
+    noise: Latents,
+) -> Float[Array, " batch"]:
+    """E_concept(x, c) (Eq. 6) at one timestep and one noise for each image."""
+    noisy = diffusion.schedule.add_noise(latents, noise, timesteps)
+    return noise_error(model, diffusion, noisy, concepts, timesteps, noise)
+
+
+def noise_error(
+    model: ConceptModel,
+    diffusion: Diffusion,
+    noisy: Latents,
+    concepts: Float[Array, "batch concepts"],
+    timesteps: Int[Array, " batch"],
+    noise: Latents,
+) -> Float[Array, " batch"]:
+    """The mean squared distance from `noise` of the noise predicted under c.
+
+    Concepts are decided at high noise, where the error in epsilon is smallest, so by default the error is weighted
+    by 1 / max(alpha, 0.05).
+    """
+    error = ((diffusion.noise(noisy, timesteps, model.context(concepts)) - noise) ** 2).mean((1, 2, 3))
+    if not model.method.weighted_error:
+        return error
+    return error / jnp.maximum(diffusion.schedule.alphas[timesteps], ALPHA_FLOOR)
+
+
+def concept_loss(
+    model: ConceptModel, diffusion: Diffusion, latents: Latents, labels: Labels, keys: Key[Array, " batch"]
+) -> Float[Array, ""]:
+    """L_concept (Eq. 7). An unknown label is its concept's mean, and some rows are blurred by `ConceptSpace.doubt`."""
+    space, means = model.space, model.constants.means
+
+    def draw(key: Array, row: Labels) -> tuple[Array, Array, Array]:
+        coin_key, doubt_key, time_key, noise_key = jax.random.split(key, 4)
+        concepts = space.fix(means, row)
+        if model.method.doubt:
+            blurred = jnp.where(row.known, space.doubt(doubt_key, concepts, means), 0)
+            settled = space.total(1.0 - row.known) == 0  # a group with an unknown cell is left as it is
+            concepts = jnp.where(jax.random.bernoulli(coin_key, model.method.doubt) & settled, blurred, concepts)
+        timestep = jax.random.randint(time_key, (), 0, diffusion.schedule.length)
+        return concepts, timestep, jax.random.normal(noise_key, latents.shape[1:])
+
+    return concept_energy(model, diffusion, latents, *jax.vmap(draw)(keys, labels)).mean()

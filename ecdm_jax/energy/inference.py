@@ -1,0 +1,114 @@
+"""p(c | y) from the mapping energy: its minimum (Eq. 11), and its distribution with any concepts fixed (Eq. 18)."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+from jaxtyping import Array, Float, Key
+
+from ecdm_jax.concepts import Labels
+from ecdm_jax.energy.model import ConceptModel
+from ecdm_jax.energy.proposal import Proposal
+from ecdm_jax.energy.space import Concepts, ConceptSpace
+
+EXACT_UP_TO = 4096  # concept vectors; a larger space is sampled
+PROPOSALS_PER_CHAIN, SWEEPS = 4, 4
+DESCENT_STEPS, DESCENT_RATE = 100, 0.1
+
+
+class Evidence(struct.PyTreeNode):
+    """A log likelihood of c from elsewhere, such as the visible part of an image: c·linear - c·quadratic·c / 2."""
+
+    linear: Float[Any, " concepts"]
+    quadratic: Float[Any, "concepts concepts"]
+
+    def __call__(self, vectors: Float[Array, "count concepts"]) -> Float[Array, " count"]:
+        return (vectors * (self.linear - jnp.matmul(vectors, self.quadratic, precision="highest") / 2)).sum(1)
+
+
+class Question(struct.PyTreeNode):
+    """What c is conditioned on."""
+
+    instruction: Float[Array, " width"]
+    prototypes: Float[Array, "prototypes concepts"]
+    settings: Labels
+    evidence: Evidence | None = None
+
+    def energy(self, model: ConceptModel, vectors: Float[Array, "count concepts"]) -> Float[Array, " count"]:
+        vectors = model.space.fix(vectors, self.settings)
+        energy = model.mapping_energy(self.instruction, vectors)
+        return energy if self.evidence is None else energy - self.evidence(vectors)
+
+
+def minimise(
+    space: ConceptSpace, energy: Callable[[Array, Array], Array], start: Concepts, steps: int, rate: float
+) -> Concepts:
+    """Adam on the logits of c. `energy(c, step)` is a sum over rows, so no row affects another."""
+    optimiser = optax.adam(rate, eps=1e-12)
+
+    def step(state: Any, index: Array) -> tuple[Any, None]:
+        logits, moments = state
+        updates, moments = optimiser.update(jax.grad(lambda x: energy(space.from_logits(x), index))(logits), moments)
+        return (logits + updates, moments), None
+
+    logits = space.to_logits(jnp.clip(start, 0.02, 0.98))
+    (logits, _), _ = jax.lax.scan(step, (logits, optimiser.init(logits)), jnp.arange(steps))
+    return space.from_logits(logits)
+
+
+@jax.jit
+def descend(model: ConceptModel, question: Question) -> Float[Array, " concepts"]:
+    """The concept vector most compatible with the instruction (Eq. 11), by gradient descent from the mean."""
+    start = question.prototypes.mean(0, keepdims=True)
+    found = minimise(model.space, lambda c, _: question.energy(model, c).sum(), start, DESCENT_STEPS, DESCENT_RATE)
+    return model.space.fix(found, question.settings)[0]
+
+
+@functools.partial(jax.jit, static_argnames=("chains", "exact_up_to"))
+def weighted_vectors(
+    model: ConceptModel, question: Question, key: Key[Array, ""], chains: int, exact_up_to: int = EXACT_UP_TO
+) -> tuple[Float[Array, "count concepts"], Float[Array, " count"]]:
+    """Eq. 18 as vectors with log weights. The weights add up to the sum of exp(-E) over all that fit the settings."""
+    if model.space.size <= exact_up_to:
+        vectors, log_weights = _enumerate(model, question)
+    else:
+        vectors, log_weights = _sample(model, question, key, chains)
+    return model.space.fix(vectors, question.settings), log_weights
+
+
+def _enumerate(model: ConceptModel, question: Question) -> tuple[Array, Array]:
+    space, known = model.space, question.settings.known
+    vectors = jnp.asarray(space.all_vectors())
+    # Many vectors are equal once the settings are imposed. Count the one that has them at 0, or, in a group that is
+    # set throughout, at its first concept.
+    first = ~space.free & (space.together.argmax(axis=1) == np.arange(len(known)))
+    allowed = ~known | (first & (space.total(1.0 - known) == 0))
+    return vectors, jnp.where((vectors <= allowed).all(axis=1), -question.energy(model, vectors), -jnp.inf)
+
+
+def _sample(model: ConceptModel, question: Question, key: Array, chains: int) -> tuple[Array, Array]:
+    """Importance resampling finds the modes and their weights; Gibbs sweeps then spread the copies out."""
+    space, known = model.space, question.settings.known
+    draw_key, pick_key, sweep_key = jax.random.split(key, 3)
+    proposal = Proposal.around(space, question.prototypes).without(known)
+    draws = proposal.draw(draw_key, PROPOSALS_PER_CHAIN * chains)
+    energies = question.energy(model, draws)
+    log_weights = -energies - proposal.log_density(draws)
+    picks = jax.random.choice(pick_key, len(draws), (chains,), p=jax.nn.softmax(log_weights))
+
+    def move(state: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
+        vectors, energies = state
+        other_key, accept_key = jax.random.split(jax.random.fold_in(sweep_key, index))
+        others = space.draw(other_key, space.fix(1 - vectors, Labels(jnp.zeros(len(known)), known)))
+        moved = jnp.where(space.trait_of == index % len(space.traits), others, vectors)
+        moved_energies = question.energy(model, moved)
+        accept = jax.random.bernoulli(accept_key, jax.nn.sigmoid(energies - moved_energies))
+        return (jnp.where(accept[:, None], moved, vectors), jnp.where(accept, moved_energies, energies)), None
+
+    (vectors, _), _ = jax.lax.scan(move, (draws[picks], energies[picks]), jnp.arange(SWEEPS * len(space.traits)))
+    return vectors, jnp.full(chains, jax.nn.logsumexp(log_weights) - jnp.log(len(draws) * chains))

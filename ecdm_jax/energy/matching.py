@@ -1,0 +1,50 @@
+"""The paper's p(c | x): pivotal inversion under the inspected model, then energy matching (Sec. 3.4, App. D.1)."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from einops import rearrange
+from jaxtyping import Array, Float
+
+from ecdm_jax.diffusion import null_text
+from ecdm_jax.diffusion.denoiser import Context, Diffusion
+from ecdm_jax.diffusion.sampling import Path, Trajectory, invert
+from ecdm_jax.diffusion.schedule import Latents
+from ecdm_jax.energy.concept import noise_error
+from ecdm_jax.energy.inference import minimise
+from ecdm_jax.energy.model import ConceptModel
+
+ITERATIONS, TIMESTEPS_AT_ONCE, RATE = 16, 4, 0.4
+NULL_TEXT_GUIDANCE = 7.5
+
+
+@functools.partial(jax.jit, static_argnames="null_text_steps")
+def pivotal_targets(
+    inspected: Diffusion, latents: Latents, prompt: Context, empty: Context, path: Path, null_text_steps: int
+) -> tuple[Trajectory, Trajectory]:
+    """The inspected model's trajectory to each image, and the noise that it predicts along it (Eq. 14 and 39)."""
+    denoise = inspected.conditioned(prompt)
+    pivots = invert(denoise, inspected.schedule, latents, path)
+    if null_text_steps:
+        pivots = null_text.replay(inspected, pivots, path, prompt, empty, NULL_TEXT_GUIDANCE, null_text_steps)
+    return pivots[:-1], jax.lax.map(lambda point: denoise(*point), (pivots[:-1], path[:-1]))
+
+
+@jax.jit
+def match_energies(
+    model: ConceptModel, diffusion: Diffusion, pivots: Trajectory, targets: Trajectory, path: Path
+) -> Float[Array, "batch concepts"]:
+    """Eq. 15 and 17: the c under which our noise prediction is nearest the inspected model's.
+
+    The null-text term of Eq. 41 is the same on both sides and cancels, so timesteps are independent and are batched.
+    """
+    points, batch = pivots.shape[:2]
+
+    def mismatch(concepts: Array, iteration: Array) -> Array:
+        chosen = (jnp.arange(TIMESTEPS_AT_ONCE) * points // TIMESTEPS_AT_ONCE + iteration) % points
+        noisy, wanted = (rearrange(array[chosen], "t b h w c -> (t b) h w c") for array in (pivots, targets))
+        repeated = jnp.tile(concepts, (TIMESTEPS_AT_ONCE, 1))
+        return noise_error(model, diffusion, noisy, repeated, path[chosen].repeat(batch), wanted).sum()
+
+    return minimise(model.space, mismatch, jnp.tile(model.constants.means, (batch, 1)), ITERATIONS, RATE)

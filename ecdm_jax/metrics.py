@@ -1,0 +1,60 @@
+"""How well probabilities agree with labels."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float
+from scipy.stats import rankdata
+
+from ecdm_jax.concepts import Labels
+
+Probabilities = Float[np.ndarray, "images concepts"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    """A reader's record on one concept: held-out images by true label and by reading. Rates are None with no images."""
+
+    hits: int
+    misses: int
+    false_alarms: int
+    rejections: int
+    auroc: float | None
+
+    @classmethod
+    def per_concept(cls, probabilities: Probabilities, labels: Labels) -> list["Score"]:
+        scores = []
+        for column, values, known in zip(probabilities.T, labels.values.T, labels.known.T, strict=True):
+            truth, said = values[known] > 0.5, column[known] > 0.5
+            cells = (truth & said, truth & ~said, ~truth & said, ~truth & ~said)
+            hits, misses, false_alarms, rejections = (int(cell.sum()) for cell in cells)
+            scores.append(cls(hits, misses, false_alarms, rejections, auroc(column[known], truth)))
+        return scores
+
+    @property
+    def images(self) -> int:
+        return self.hits + self.misses + self.false_alarms + self.rejections
+
+    @property
+    def accuracy(self) -> float | None:
+        return (self.hits + self.rejections) / self.images if self.images else None
+
+    @property
+    def majority(self) -> float | None:
+        """The accuracy of always giving the commoner answer."""
+        present = self.hits + self.misses
+        return max(present, self.images - present) / self.images if self.images else None
+
+
+def auroc(scores: np.ndarray, truth: np.ndarray) -> float | None:
+    """The chance that a present case outranks an absent one; None unless there are both."""
+    present, absent = int(truth.sum()), int((~truth).sum())
+    if not (present and absent):
+        return None
+    return float((rankdata(scores)[truth].sum() - present * (present + 1) / 2) / (present * absent))
+
+
+def calibration_error(probabilities: np.ndarray, truth: np.ndarray, bins: int = 10) -> float:
+    """The gap between stated probability and observed rate, averaged over bins of equal width by their size."""
+    places = np.minimum(probabilities * bins, bins - 1).astype(int).ravel()
+    return float(np.abs(np.bincount(places, (probabilities - truth).ravel())).sum() / places.size)
