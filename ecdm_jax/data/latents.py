@@ -1,0 +1,58 @@
+"""The latent cache: every image is encoded once, and training reads the result from disk."""
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from ecdm_jax.data.catalogue import Catalogue, picture_digest
+from ecdm_jax.images import to_values
+from ecdm_jax.progress import progress
+from ecdm_jax.storage import array_digest, cached, digest
+
+LAYOUT = 1  # raise this when the same image would be read or stored differently
+
+
+def content_digests(catalogue: Catalogue) -> tuple[str, str]:
+    """A digest of the images' content, and one that also covers the labels and the splits."""
+    images = digest([picture_digest(picture) for picture in catalogue.pictures])
+    tables = (catalogue.classes, catalogue.splits, *catalogue.labels)
+    names = catalogue.vocabulary.concepts, catalogue.vocabulary.classes, catalogue.vocabulary.groups
+    return images, digest([images, names, [array_digest(table) for table in tables]])
+
+
+def cached_latents(
+    catalogue: Catalogue,
+    digests: tuple[str, str],
+    size: tuple[int, int],
+    encode: Callable[[np.ndarray], np.ndarray],
+    encoder_key: object,
+    batch_size: int,
+) -> Float[np.ndarray, "rows height width channels"]:
+    """The catalogue's latents, memory-mapped. `encoder_key` names the encoder's weights and precision.
+
+    Labels are no part of the key, since they are never served from here: editing one encodes nothing again.
+    """
+
+    def build(path: Path) -> None:
+        from ecdm_jax.data.builder import prepare  # TFDS takes seconds to import
+
+        splits = prepare(catalogue, size, digest([LAYOUT, digests[1], size]))
+        examples = itertools.chain.from_iterable(splits.values())
+        with path.open("wb") as file, progress("Encoding", len(catalogue.pictures)) as advance:
+            start = None
+            while batch := list(itertools.islice(examples, batch_size)):
+                padded = batch + batch[-1:] * (batch_size - len(batch))
+                latents = np.asarray(encode(to_values(np.stack([example["image"] for example in padded]))), "<f4")
+                if start is None:
+                    shape = (len(catalogue.pictures), *latents.shape[1:])
+                    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+                    start = file.tell()
+                for example, latent in zip(batch, latents, strict=False):
+                    file.seek(start + int(example["row"]) * latent.nbytes)
+                    file.write(latent.tobytes())
+                advance(len(batch))
+
+    return np.load(cached("latents", digest([LAYOUT, digests[0], size, encoder_key]) + ".npy", build), mmap_mode="r")
