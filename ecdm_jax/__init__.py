@@ -1,0 +1,24 @@
+"""Energy-Based Conceptual Diffusion Models in JAX.
+
+The public interface is the names below, `ecdm_jax.config` and the command line. `ECDM` and `train` import JAX, so
+they load on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ecdm_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from ecdm_jax.model import ECDM
+    from ecdm_jax.training.train import train
+
+__all__ = ["ECDM", "InputError", "train"]
+
+_HOMES = {"ECDM": "ecdm_jax.model", "train": "ecdm_jax.training.train"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,54 @@
+"""`train` and `check`: the commands that take a config."""
+
+import dataclasses
+import logging
+from argparse import Namespace
+from pathlib import Path
+
+from ecdm_jax.cli import tables
+from ecdm_jax.cli.configs import load_config, with_flags
+from ecdm_jax.config import Config
+from ecdm_jax.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def _config(arguments: Namespace, flags: list[str]) -> Config:
+    if {"-h", "--help"} & set(flags):
+        print(arguments.usage())
+    elif arguments.config is None:
+        raise InputError("Name a config: --config configs/demo.py, or --config demo.")
+    config = load_config(arguments.config or "folder")
+    return with_flags(config.with_paper_preset() if arguments.preset else config, flags, f"ecdm {arguments.command}")
+
+
+def train(arguments: Namespace, flags: list[str]) -> int:
+    config = _config(arguments, flags)
+    from ecdm_jax.runs import RUNS
+    from ecdm_jax.tasks.trained import Trained
+    from ecdm_jax.training.train import train as train_run
+
+    name = Path(arguments.config).stem + ("-paper" if arguments.preset else "")
+    run = train_run(config, arguments.out or RUNS / name)
+    trained = Trained(run.folder, networks=(config.method.concept_network, config.method.mapping_network))
+    tables.print_scores(dict(zip(run.vocabulary.concepts, trained.scores, strict=True)))
+    tables.say(f"The run is in {run.folder}.")
+    return 0
+
+
+def check(arguments: Namespace, flags: list[str]) -> int:
+    """Exits 2 if training would stop on this data."""
+    config = _config(arguments, flags)
+    from ecdm_jax.data.diagnosis import DataReport
+    from ecdm_jax.data.sources import load_catalogue
+
+    report = DataReport.of(load_catalogue(config.data))
+    if arguments.json:
+        tables.print_json(dataclasses.asdict(report))
+    else:
+        tables.print_data_report(report)
+    for warning in report.warnings:
+        log.warning(warning)
+    if report.unreadable:
+        raise InputError(f"{len(report.unreadable)} image(s) must be mended or removed. {report.unreadable[0]}")
+    return 0

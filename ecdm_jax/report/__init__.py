@@ -1,0 +1,1 @@
+"""Results as files: pictures, JSON, CSV and figures."""

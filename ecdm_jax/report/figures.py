@@ -1,0 +1,146 @@
+"""A figure for each job. Each shows the first few results, and returns a picture."""
+
+import functools
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from ecdm_jax.images import Source, read_image
+from ecdm_jax.tasks.results import Audit, Diagnosis, Generated, Imputation, Interpretation, Intervention
+
+SEEN, EXPECTED, WRONG = "#2b6cb0", "#c5ccd6", "#c53030"
+MOST_IMAGES, MOST_CONCEPTS, COLUMNS = 16, 16, 8
+STYLE: Any = {"font.size": 8, "text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+
+
+def _rendered(draw: Callable[..., Figure]) -> Callable[..., Image.Image]:
+    """Draw in our style, in which a dollar sign in a name is just a dollar sign."""
+
+    @functools.wraps(draw)
+    def render(*args: Any) -> Image.Image:
+        with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
+            draw(*args).savefig(buffer := io.BytesIO(), dpi=110, bbox_inches="tight")
+        return Image.open(buffer).convert("RGB")
+
+    return render
+
+
+def _grid(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Figure, Any]:
+    figure = Figure((width * columns, height * rows), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def _show(axis: Any, image: Source, title: str = "", caption: Sequence[str] = (), colour: str = "black") -> None:
+    axis.imshow(read_image(image))
+    axis.set(xticks=[], yticks=[], frame_on=False)
+    axis.set_title(textwrap.fill(title, 24), color=colour, fontsize=8)
+    lines = textwrap.wrap(", ".join(name.replace(" ", "\N{NO-BREAK SPACE}") for name in caption), 26, max_lines=6)
+    axis.set_xlabel("\n".join(lines), fontsize=7)
+
+
+def _present(concepts: dict[str, float]) -> list[str]:
+    return [name for name, value in concepts.items() if value > 0.5]
+
+
+@_rendered
+def generated(results: Sequence[Generated]) -> Figure:
+    shown = results[:MOST_IMAGES]
+    figure, axes = _grid(-(-len(shown) // COLUMNS), min(len(shown), COLUMNS), 1.5, 2.4)
+    for axis, result in zip(axes.flat, shown, strict=False):
+        _show(axis, result.image, result.class_name or "", _present(result.concepts))
+    for axis in axes.flat[len(shown) :]:
+        axis.remove()
+    return figure
+
+
+@_rendered
+def readings(results: Sequence[Interpretation]) -> Figure:
+    """The paper's Fig. 3. With many concepts, those of each image that say the most."""
+    shown = results[:COLUMNS]
+    figure, axes = _grid(2, len(shown), 2.4, 2.3, height_ratios=(2, 3))
+    for (above, below), result in zip(axes.T, shown, strict=True):
+        seen = result.concepts
+        expected, wrong = (result.expected, result.wrong) if isinstance(result, Diagnosis) else ({}, [])
+        telling = sorted(seen, key=lambda n: (n not in wrong, -max(seen[n], expected.get(n, 0))))[:MOST_CONCEPTS]
+        names = [name for name in seen if name in telling]
+        _show(above, result.image, result.class_name or "")
+        if expected:
+            below.barh(names, [expected[name] for name in names], 0.85, color=EXPECTED)
+        below.barh(names, [seen[name] for name in names], 0.45, color=[WRONG if n in wrong else SEEN for n in names])
+        below.set(xlim=(0, 1), xticks=(0, 0.5, 1), ylim=(len(names) - 0.4, -0.6))
+        for label, name in zip(below.get_yticklabels(), names, strict=True):
+            label.set_color(WRONG if name in wrong else "black")
+    legend = "Blue: p(c | x). Grey: p(c | y). Red: unlikely for the class." if expected else "Blue: p(c | x)."
+    figure.suptitle(f"{shown[0].question}  {legend}", fontsize=8)
+    return figure
+
+
+@_rendered
+def edits(results: Sequence[Intervention], sweep: str | None = None) -> Figure:
+    """Before above after; or, for a sweep, a strip for each image (the paper's Fig. 4 and 6)."""
+    if sweep:
+        strips = [results[start : start + 5] for start in range(0, min(len(results), 20), 5)]
+        figure, axes = _grid(len(strips), 6, 1.4, 1.6)
+        for row, strip in zip(axes, strips, strict=True):
+            _show(row[0], strip[0].source, "input")
+            for step, (axis, result) in enumerate(zip(row[1:], strip, strict=True)):
+                _show(axis, result.image, f"{sweep} = {step / 4:g}")
+        return figure
+    figure, axes = _grid(2, len(results[:COLUMNS]), 1.5, 1.9)
+    for (above, below), result in zip(axes.T, results, strict=False):
+        before, wanted = set(_present(result.before)), set(_present(result.concepts))
+        changes = [f"+ {name}" for name in sorted(wanted - before)] + [f"- {name}" for name in sorted(before - wanted)]
+        _show(above, result.source, result.class_name or "input")
+        _show(
+            below, result.image, "edited" if result.took else "did not take", changes, "black" if result.took else WRONG
+        )
+    return figure
+
+
+@_rendered
+def imputed(results: Sequence[Imputation], mask: np.ndarray) -> Figure:
+    """What was visible above what was made of it (the paper's Fig. 5)."""
+    figure, axes = _grid(2, len(results[:COLUMNS]), 1.5, 2.1)
+    for (above, below), result in zip(axes.T, results, strict=False):
+        visible = np.where(mask[..., None], np.uint8(110), np.asarray(result.image))
+        _show(above, Image.fromarray(visible), result.class_name or "visible")
+        _show(below, result.image, "imputed", _present(result.concepts))
+    return figure
+
+
+@_rendered
+def audit(result: Audit) -> Figure:
+    """Observed minus expected for every pair, and an example of each of the worst findings."""
+    classes = list(dict.fromkeys(rate.class_name for rate in result.rates))
+    concepts = list(dict.fromkeys(rate.concept for rate in result.rates))
+    findings = result.findings[:COLUMNS]
+    heights = [1.5 + 0.24 * len(classes), *[2.1] * bool(findings)]
+    figure = Figure((max(9, 2.5 + 0.2 * len(concepts)), sum(heights)), layout="constrained")
+    panels = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
+    axis, gaps = panels[0].subplots(), np.zeros((len(classes), len(concepts)))
+    for rate in result.rates:
+        row, column = classes.index(rate.class_name), concepts.index(rate.concept)
+        gaps[row, column] = rate.observed - rate.expected
+        if mark := {"finding": "●", "cannot tell": "?"}.get(rate.verdict):
+            axis.text(
+                column, row, mark, ha="center", va="center", color="white" if abs(gaps[row, column]) > 0.6 else "k"
+            )
+    shading = axis.imshow(gaps, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
+    panels[0].colorbar(shading, label="observed - expected", pad=0.01)
+    axis.set_xticks(range(len(concepts)), concepts, rotation=40, ha="right")
+    axis.set_yticks(range(len(classes)), [name or "asked by name" for name in classes])
+    axis.set_title(f"{len(result.findings)} findings (●) in {len(result.samples)} images; ? marks cannot tell")
+    for place, rate in enumerate(findings, 1):
+        axis = panels[1].add_subplot(1, COLUMNS, place)
+        drawn = [s for s in result.samples if s.class_name == rate.class_name and rate.concept in s.expected]
+        worst = max(drawn, key=lambda sample: abs(sample.concepts[rate.concept] - rate.expected))
+        caption = [rate.concept, f"in {rate.observed:.0%}, not {rate.expected:.0%}"]
+        _show(axis, worst.image, rate.class_name or "", caption)
+    return figure

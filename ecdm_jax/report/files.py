@@ -1,0 +1,51 @@
+"""Write results without ever replacing a file."""
+
+import csv
+import io
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from ecdm_jax.errors import InputError
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse, before any work is done, a folder that cannot be made."""
+    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"Cannot write into {folder}: {nearest} is a file.")
+
+
+def save_bytes(content: bytes, path: Path) -> Path:
+    """Write to `path` or, if that holds something else, to name-2, name-3 and so on. Returns where it is."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    names = itertools.chain([path], (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2)))
+    while True:
+        try:
+            with (candidate := next(names)).open("xb") as file:
+                file.write(content)
+            return candidate
+        except FileExistsError:
+            if candidate.is_file() and candidate.read_bytes() == content:
+                return candidate
+
+
+def save_image(image: Image.Image, path: Path) -> Path:
+    image.save(buffer := io.BytesIO(), "PNG")
+    return save_bytes(buffer.getvalue(), path)
+
+
+def save_json(document: Any, path: Path) -> Path:
+    return save_bytes(json.dumps(document, indent=2).encode() + b"\n", path)
+
+
+def save_csv(rows: Iterable[Sequence[Any]], path: Path) -> Path:
+    """For a spreadsheet: a byte-order mark keeps accents, and an apostrophe keeps text from running as a formula."""
+    risky = tuple("=+-@\t\r")
+    cells = ([f"'{x}" if isinstance(x, str) and x.startswith(risky) else x for x in row] for row in rows)
+    csv.writer(buffer := io.StringIO()).writerows(cells)
+    return save_bytes(buffer.getvalue().encode("utf-8-sig"), path)

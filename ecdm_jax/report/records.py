@@ -1,0 +1,27 @@
+"""Results as JSON records, and the names of their files."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from ecdm_jax.images import safe_name
+from ecdm_jax.tasks.results import Diagnosis, Intervention
+
+
+def record(result: Any, image: Path | None = None) -> dict[str, Any]:
+    """Every field of a result, with `image` as the path of its file."""
+    fields = {"class" if name == "class_name" else name: value for name, value in vars(result).items()}
+    if isinstance(result, Diagnosis):
+        pairs = [dataclasses.asdict(pair) | {"chance": pair.chance} for pair in result.disagreements]
+        fields |= {"wrong": result.wrong, "disagreements": pairs}
+    if isinstance(result, Intervention):
+        fields |= {"took": result.took, "missed": result.missed}
+    if "source" in fields:
+        fields["source"] = str(fields["source"])
+    fields.pop("image", None)
+    return ({"image": image and str(image)} if "concepts" in fields else {}) | fields
+
+
+def drawn_name(result: Any) -> str:
+    """Sorting a folder by these names gives the order in which its images were drawn."""
+    return f"{result.index:05d}-{safe_name(result.class_name or 'sample')}-seed{result.seed}.png"

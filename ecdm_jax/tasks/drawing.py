@@ -1,0 +1,92 @@
+"""Draw images from contexts: our own, or an inspected model's prompts."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from PIL import Image
+
+from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.batching import in_batches
+from ecdm_jax.config import Sampling
+from ecdm_jax.diffusion.denoiser import Context, Diffusion
+from ecdm_jax.diffusion.sampling import Path, draw_noise, example_keys, sample
+from ecdm_jax.errors import InputError
+from ecdm_jax.images import to_image
+from ecdm_jax.tasks.trained import Trained
+
+MAX_IMAGES = 20_000  # from one call, which returns them all in memory
+
+
+def check_draws(count: int, seed: int) -> None:
+    if not 1 <= count <= MAX_IMAGES:
+        raise InputError(f"That asks for {count} images. One call makes 1 to {MAX_IMAGES:,}.")
+    if not 0 <= seed < 2**31:
+        raise InputError(f"The seed is {seed}, but must be from 0 to {2**31 - 1}.")
+
+
+@functools.partial(jax.jit, static_argnames="shape")
+def sample_latents(
+    diffusion: Diffusion,
+    context: Context,
+    away_from: Context,
+    keys: Array,
+    path: Path,
+    guidance: Any,
+    eta: Any,
+    shape: tuple[int, ...],
+) -> Float[Array, "batch height width channels"]:
+    """Eq. 13 from pure noise, with classifier-free guidance."""
+    denoise = diffusion.guided(context, away_from, guidance)
+    return sample(denoise, diffusion.schedule, draw_noise(keys, shape), path, eta, keys)
+
+
+@dataclasses.dataclass(frozen=True)
+class Painter:
+    """A model with its sampler settings. Example i has the same noise under a seed, whatever else is drawn."""
+
+    backbone: Backbone
+    sampling: Sampling
+    size: tuple[int, int]
+    batch_size: int
+    seed: int
+
+    @classmethod
+    def of(cls, trained: Trained, sampling: Sampling, seed: int, size: tuple[int, int] | None = None) -> "Painter":
+        return cls(trained.backbone, sampling, size or trained.size, trained.batch_size(size), seed)
+
+    def latents(self, context_of: Any, conditions: np.ndarray, away_from: Array, indices: np.ndarray) -> np.ndarray:
+        """`context_of` turns a batch of `conditions` into contexts, so only one batch of those exists at a time."""
+        diffusion, shape = Diffusion.of(self.backbone), self.backbone.latent_shape(self.size)
+        path, guidance, eta = diffusion.schedule.path(self.sampling.steps), self.sampling.guidance, self.sampling.eta
+
+        def draw(batch: Array, places: Array) -> Array:
+            keys = example_keys(self.seed, places)
+            return sample_latents(diffusion, context_of(batch), away_from[None], keys, path, guidance, eta, shape)
+
+        return in_batches(draw, conditions, indices, size=self.batch_size, label="Drawing")
+
+    def pictures(self, latents: np.ndarray) -> list[Image.Image]:
+        chunks = (latents[start : start + 64] for start in range(0, len(latents), 64))
+        return [to_image(values) for chunk in chunks for values in self.backbone.decode(chunk)]
+
+    def from_concepts(
+        self, trained: Trained, vectors: Float[np.ndarray, "count concepts"], indices: Int[np.ndarray, " count"]
+    ) -> Float[np.ndarray, "count height width channels"]:
+        return self.latents(trained.model.context, vectors, trained.model.constants.empty, indices)
+
+    def from_prompts(self, prompts: Sequence[str], negative_prompt: str = "") -> list[Image.Image]:
+        distinct, choices = np.unique(prompts, return_inverse=True)
+        contexts = jnp.asarray(self.backbone.embed([*map(str, distinct), negative_prompt]))
+        return self.pictures(self.latents(lambda rows: contexts[rows], choices, contexts[-1], np.arange(len(prompts))))
+
+
+def inspected_painter(trained: Trained, inspected: Backbone, sampling: Sampling, seed: int) -> Painter:
+    """An inspected model draws at its own size. Its images reach the reader as pixels."""
+    size = inspected.image_size()
+    return Painter(inspected, sampling, size, trained.batch_size(size), seed)

@@ -1,0 +1,169 @@
+"""Correct concepts, infer the rest, and make the image (Sec. 3.5, Eq. 18)."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from PIL import Image
+
+from ecdm_jax.concepts import Labels, Settings
+from ecdm_jax.diffusion.sampling import example_keys
+from ecdm_jax.energy.space import ConceptSpace
+from ecdm_jax.errors import InputError
+from ecdm_jax.tasks.canvas import Mask, canvas_batches
+from ecdm_jax.tasks.concepts import Instruction, concepts, infer
+from ecdm_jax.tasks.debug import disagreements
+from ecdm_jax.tasks.drawing import Painter, check_draws
+from ecdm_jax.tasks.editor import Editor
+from ecdm_jax.tasks.interpret import Inspection, Picture
+from ecdm_jax.tasks.results import Intervention
+from ecdm_jax.tasks.trained import Trained
+
+Vector = Float[np.ndarray, " concepts"]
+
+GUIDANCE_LADDER = (1.5, 3.0, 5.0)  # an edit that does not read back is tried again on the next rung
+SWEEP = (0.0, 0.25, 0.5, 0.75, 1.0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """With neither `strength` nor `guidance`, each image gets the gentlest edit that takes."""
+
+    regenerate: bool
+    mask: Mask | None
+    strength: float | None
+    guidance: float | None
+    sweep: str | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        if self.strength is not None and not 0 <= self.strength <= 1:
+            raise InputError(f"The strength {self.strength:g} is outside [0, 1].")
+        if self.regenerate and (self.mask is not None or self.strength is not None):
+            raise InputError("A mask or a strength applies to an edit, not to a fresh image. Pass --no-regenerate.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    example: int
+    instruction: Instruction
+    reading: Vector
+    changes: Labels
+    target: Vector
+
+
+def intervene(
+    inspection: Inspection,
+    images: Sequence[Picture],
+    instructions: Sequence[Instruction],
+    settings: Settings,
+    options: Options,
+) -> list[Intervention]:
+    """One result for each image, or five for a sweep. With no settings, what `debug` flags is corrected."""
+    trained = inspection.trained
+    check_draws(len(images), options.seed)
+    requests = _requests(trained, settings, options.sweep)
+    if requests is None and Instruction() in instructions:
+        raise InputError("Say what to change: --set NAME=VALUE, --sweep NAME, or --class to correct what debug flags.")
+    list(canvas_batches(trained, images, options.mask))  # a mask that does not fit is refused before any work
+    plans = []
+    for example, (y, reading) in enumerate(zip(instructions, inspection.read(images, instructions), strict=True)):
+        for changes in requests or [_corrections(trained, y, reading)]:
+            if options.regenerate:
+                distribution = infer(trained, y, requests[0] if requests else changes)  # one draw for a whole sweep
+                drawn = distribution.vectors[distribution.pick(example_keys(options.seed, jnp.array([example])))[0]]
+                target = np.asarray(trained.model.space.fix(jnp.asarray(drawn), changes))
+            else:
+                target = _keep_the_rest(trained, y, reading, changes)
+            plans.append(Plan(example, y, reading, changes, target))
+    if options.regenerate:
+        painter = Painter.of(trained, inspection.sampling, options.seed)
+        vectors, examples = np.stack([p.target for p in plans]), np.array([p.example for p in plans])
+        return _read_back(
+            inspection, images, plans, painter.pictures(painter.from_concepts(trained, vectors, examples))
+        )
+    return _edit(inspection, images, plans, options)
+
+
+def _requests(trained: Trained, settings: Settings, sweep: str | None) -> list[Labels] | None:
+    """The changes that the user asked of every image."""
+    vocabulary = trained.vocabulary
+    fixed = vocabulary.settings(settings)
+    if sweep is None:
+        return [fixed] if fixed.known.any() else None
+    if fixed.known[vocabulary.concept_index(sweep)]:
+        raise InputError(f"Two settings contradict each other: {sweep!r} is swept, but --set also decides it.")
+    return [vocabulary.settings(_named(trained, fixed) | {sweep: value}) for value in SWEEP]
+
+
+def _named(trained: Trained, labels: Labels) -> dict[str, float]:
+    return {trained.vocabulary.concepts[k]: float(labels.values[k]) for k in np.flatnonzero(labels.known)}
+
+
+def _corrections(trained: Trained, instruction: Instruction, reading: Vector) -> Labels:
+    """Step 1 of Sec. 3.5: turn round each concept that the class makes unlikely."""
+    vocabulary = trained.vocabulary
+    flagged = disagreements(vocabulary.named(reading), concepts(trained, instruction, ()).concepts)
+    changes = vocabulary.settings()
+    for pair in flagged:
+        index = vocabulary.concept_index(pair.concept)
+        trial = Labels(changes.values.copy(), changes.known.copy())
+        trial.values[index], trial.known[index] = pair.observed <= 0.5, True
+        if not vocabulary.conflict(trial):  # a reader that ignores groups can flag a whole one
+            changes = trial
+    return vocabulary.deduce(changes)
+
+
+def _keep_the_rest(trained: Trained, instruction: Instruction, reading: Vector, changes: Labels) -> Vector:
+    """Concepts outside the changed traits stay as read. Where a group's concept gives way, Eq. 18 picks its heir."""
+    space = ConceptSpace.of(trained.vocabulary)
+    present = np.asarray(space.harden(jnp.asarray(reading)))
+    touched = space.together @ changes.known
+    vacated = (space.together @ (changes.known & (present > 0))) & (space.together @ ~changes.known)
+    if vacated.any():
+        given = Labels(np.where(vacated, 0, space.fix(jnp.asarray(present), changes)), changes.known | ~vacated)
+        heirs = space.harden(jnp.where(changes.known, -1, infer(trained, instruction, given).marginals))
+        present = np.where(vacated, heirs, present)
+    return np.where(touched, space.fix(jnp.asarray(present), changes), reading)
+
+
+def _edit(inspection: Inspection, images: Sequence[Picture], plans: list[Plan], options: Options) -> list[Intervention]:
+    sampling, strength = inspection.sampling, 1.0 if options.strength is None else options.strength
+    editor = Editor(inspection.trained, sampling.steps, strength, options.mask, options.seed)
+    ladder = GUIDANCE_LADDER if options.strength is None and options.guidance is None else (sampling.guidance,)
+    results: dict[int, Intervention] = {}
+    pending = list(range(len(plans)))
+    for guidance in ladder:
+        chosen = [plans[i] for i in pending]
+        before, after = np.stack([p.reading for p in chosen]), np.stack([p.target for p in chosen])
+        examples = np.array([p.example for p in chosen])
+        edited = editor([images[i] for i in examples], before, after, examples, guidance)
+        results |= zip(pending, _read_back(inspection, images, chosen, edited), strict=True)
+        # A slider stays on the first rung, so that a larger value always means a larger change.
+        pending = [i for i in pending if not results[i].took and set(results[i].changes.values()) <= {0, 1}]
+        if options.sweep or not pending:
+            break
+    return [results[i] for i in range(len(plans))]
+
+
+def _read_back(
+    inspection: Inspection, images: Sequence[Picture], plans: list[Plan], made: list[Image.Image]
+) -> list[Intervention]:
+    trained, named = inspection.trained, inspection.trained.vocabulary.named
+    readings = inspection.read(made, [plan.instruction for plan in plans])
+    return [
+        Intervention(
+            image=image,
+            source=images[plan.example],
+            class_name=plan.instruction.class_name(trained),
+            concepts=named(plan.target),
+            changes=(changes := _named(trained, plan.changes)),
+            before=named(plan.reading),
+            after=named(reading),
+            caveats={name: text for name, text in trained.run.data["caveats"].items() if name in changes},
+            variant=trained.config.variant,
+        )
+        for plan, image, reading in zip(plans, made, readings, strict=True)
+    ]

@@ -1,0 +1,136 @@
+"""What the jobs return. Concepts are always named, and `variant` says which version of the method made a result."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+Probabilities = dict[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    class_name: str | None
+    concepts: Probabilities
+    variant: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generated(Result):
+    """An image, and the concept vector that made it. It is example `index` under `seed`."""
+
+    image: Image.Image
+    seed: int
+    index: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interpretation(Result):
+    """p(c | x). `image` is the file that was read, or else the picture itself."""
+
+    image: Path | Image.Image
+    method: str
+    question: str
+    calibrated: bool
+    accuracy: dict[str, float | None]  # on the run's test split; None where it was not measured
+    caveats: dict[str, str]  # concepts that the training data does not tell apart
+    prompt: str | None = None  # set where the image was drawn from the inspected model, with the fields below
+    negative_prompt: str | None = None
+    seed: int | None = None
+    index: int | None = None
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    concept: str
+    observed: float  # p(c | x)
+    expected: float  # p(c | y)
+
+    @property
+    def chance(self) -> float:
+        """How often the class shows what the image shows."""
+        return self.expected if self.observed > 0.5 else 1 - self.expected
+
+    @property
+    def gap(self) -> float:
+        return abs(self.observed - self.expected)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis(Interpretation):
+    """p(c | x) beside p(c | y). `disagreements` holds what the class makes unlikely, worst first."""
+
+    expected: Probabilities
+    disagreements: list[Disagreement]
+
+    @property
+    def wrong(self) -> list[str]:
+        return [disagreement.concept for disagreement in self.disagreements]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Intervention(Result):
+    """`concepts` is the corrected vector. `before` and `after` are the readings of `source` and of `image`."""
+
+    image: Image.Image
+    source: Path | Image.Image
+    changes: Probabilities  # what was asked for, with what the groups imply
+    before: Probabilities
+    after: Probabilities
+    caveats: dict[str, str]
+
+    @property
+    def missed(self) -> list[str]:
+        """The changes that do not read back. A slider between 0.25 and 0.75 asks for neither side."""
+        decided = {name: value > 0.5 for name, value in self.changes.items() if abs(value - 0.5) >= 0.25}
+        return [name for name, present in decided.items() if (self.after[name] > 0.5) != present]
+
+    @property
+    def took(self) -> bool:
+        return not self.missed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imputation(Result):
+    """`concepts` is the vector that filled the mask: one draw from the distribution whose marginals are `marginals`."""
+
+    image: Image.Image
+    source: Path | Image.Image
+    marginals: Probabilities
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rate:
+    """How often a model draws a concept. `low` and `high` allow for the number of pairs and the reader's errors."""
+
+    class_name: str | None
+    concept: str
+    expected: float
+    observed: float
+    low: float
+    high: float
+    verdict: str  # "finding", "no finding", "cannot tell", or "varies" where the class has no clear expectation
+    reason: str | None = None  # why it cannot tell
+    instead: str | None = None  # the concept of the same group that is drawn in its place
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    model: str
+    method: str
+    variant: str
+    adherence: bool
+    steps: int
+    guidance: float
+    rates: list[Rate]
+    samples: list[Diagnosis]
+
+    @property
+    def findings(self) -> list[Rate]:
+        """Worst first."""
+        found = (rate for rate in self.rates if rate.verdict == "finding")
+        return sorted(found, key=lambda rate: -abs(rate.observed - rate.expected))
+
+    @property
+    def cannot_tell(self) -> list[Rate]:
+        return [rate for rate in self.rates if rate.verdict == "cannot tell"]
