@@ -17,7 +17,11 @@ def fill_template(template: str, name: str) -> str:
     """Put a class name in a prompt template. With an empty name, the template's subject is left."""
     if not PLACEHOLDER.search(template):
         raise InputError(f"The prompt template {template!r} needs a {{}} where the class name goes.")
-    return " ".join(PLACEHOLDER.sub(lambda _: name, template).split())
+    return " ".join(PLACEHOLDER.sub(lambda _: name.replace("_", " "), template).split())
+
+
+def concept_prompt(subject: str, concept: str, present: bool = True) -> str:
+    return f"{subject} {'with' if present else 'with no'} {concept.replace('_', ' ')}"
 
 
 def _require(section: Any, low: float, high: float, *names: str) -> None:

@@ -59,8 +59,8 @@ class Backbone:
         return size[0] // self.stride, size[1] // self.stride, self.vae_module.latent_channels
 
     def batch_size(self, size: tuple[int, int]) -> int:
-        """Images to process at once: up to 8 on a CPU, and 8 of 512 px on an accelerator."""
-        most, pixels = (8, 512**2) if jax.default_backend() == "cpu" else (64, 8 * 512**2)
+        """Images to process at once: up to 8 on a CPU, and 4 of 512 px on an accelerator."""
+        most, pixels = (8, 512**2) if jax.default_backend() == "cpu" else (64, 4 * 512**2)
         return max(1, min(most, pixels // (size[0] * size[1])))
 
     def load_params(self, part: str, template: Any) -> Any:

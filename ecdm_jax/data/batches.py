@@ -1,12 +1,10 @@
 """Shuffled batches. The batch of a step depends on nothing but the seed and the step, so training resumes exactly."""
 
-from collections.abc import Sequence
-
 import grain
 import numpy as np
 from jaxtyping import Int
 
 
-def row_batches(rows: Int[np.ndarray, " rows"], size: int, seed: int) -> Sequence[np.ndarray]:
+def row_batches(rows: Int[np.ndarray, " rows"], size: int, seed: int) -> grain.MapDataset:
     """An endless sequence of `size` rows each, shuffled anew in every epoch."""
     return grain.MapDataset.source(rows.tolist()).shuffle(seed).repeat().batch(size)

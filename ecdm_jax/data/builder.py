@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ class ConceptImages(tfds.core.ShardBasedBuilder):
             self.advance(1)
 
 
-def prepare(catalogue: Catalogue, size: tuple[int, int], key: str) -> dict[str, Sequence[Any]]:
+def prepare(catalogue: Catalogue, size: tuple[int, int], key: str) -> Mapping[str, Any]:
     """Random access to each split that has images. `key` must change whenever the catalogue's content or size does."""
 
     def build(folder: Path) -> None:

@@ -119,7 +119,7 @@ def _split(config: Data, entries: Sequence[Entry], classes: np.ndarray) -> np.nd
         named, owed = split in given.values(), 0.0
         for _, units in sorted(members.items()):
             pool = [unit for unit in units if unit not in chosen or (not named and chosen[unit] == "train")]
-            owed += share * sum(not named or unit not in given for unit in units)
+            owed += share * sum(unit not in given or (not named and given[unit] == "train") for unit in units)
             count = max(0, min(int(owed + 1e-9), len(pool) - 1))  # every class keeps a unit to train on
             owed -= int(owed + 1e-9)
             chosen |= dict.fromkeys(sorted(pool, key=lambda unit: _lot(config.seed, split, unit))[:count], split)

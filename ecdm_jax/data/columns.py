@@ -108,7 +108,7 @@ def _read_numbers(table: Table, column: str, cells: list[str], numbers: dict[str
     note = None
     if set(readable.values()) == {1} and "" in cells:
         note = f"The column {column!r} has only ticks and blanks. A blank is read as unknown: write 0 if it is absent."
-    return Concepts([fold(column)], values[:, None], note=note)
+    return Concepts([column], values[:, None], note=note)
 
 
 def _read_words(column: str, cells: list[str], chosen: bool) -> Concepts:
@@ -125,5 +125,5 @@ def _read_words(column: str, cells: list[str], chosen: bool) -> Concepts:
     rows = {cell: [option in named if named else np.nan for option in options] for cell, named in words.items()}
     several = next((cell for cell in cells if len(words[cell]) > 1), None)
     note = several and f"The column {column!r} has cells such as {several!r}, so its concepts can occur together."
-    names = [f"{option} {fold(column)}" for option in options]
+    names = [f"{option} {column.lower()}" for option in options]
     return Concepts(names, np.array([rows[cell] for cell in cells], float), len(names) > 1 and not several, note)

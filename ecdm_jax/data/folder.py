@@ -1,6 +1,7 @@
 """The user's own folder: images with a table of labels, or a sub-folder for each class with a table of classes."""
 
 import dataclasses
+import os
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -45,7 +46,7 @@ def catalogue(config: Folder) -> Catalogue:
     entries = []
     for index, path in pairs:
         unit = fold(table.columns[units][index]) if units else ""
-        name = _plain(path.relative_to(root).as_posix())
+        name = _plain(os.path.relpath(path, root))
         entries.append(Entry(path, unit or name, class_names[index], _split(table, splits, index)))
     if unlisted := sorted(set(files) - {path for _, path in pairs}):
         notes.append(
@@ -97,16 +98,16 @@ def _read_tables(path: Path, keys: list[str]) -> tuple[Table, Path]:
 
 
 def _joined(root: Path, parts: list[Table], keys: list[str]) -> Table:
-    names = dict.fromkeys([*(fold(name) for part in parts for name in part.columns), "split"])
-    joined = Table(root / "*" / parts[0].path.name, [], {name: [] for name in names})
+    names = {fold(name): name for name in [*(name for part in parts for name in part.columns), "split"]}
+    joined = Table(root / "*" / parts[0].path.name, [], {name: [] for name in names.values()})
     for part in parts:
         split, count = part.path.parent.name, len(part.numbers)
         own = {fold(name): cells for name, cells in part.columns.items()} | {"split": [split] * count}
         if images := part.find(keys[0], *keys[2:]):
             own[fold(images)] = [cell and f"{split}/{cell}" for cell in part.columns[images]]
         joined.numbers.extend(part.numbers)
-        for name in names:
-            joined.columns[name].extend(own.get(name, [""] * count))
+        for folded, name in names.items():
+            joined.columns[name].extend(own.get(folded, [""] * count))
     return joined
 
 
@@ -143,6 +144,8 @@ def _by_file(table: Table, column: str, root: Path, files: list[Path]) -> list[t
             raise table.error(index, column, "the file name is empty.")
         written = PurePosixPath(cell.replace("\\", "/"))
         matches = [exact[str(written)]] if str(written) in exact else by_path.get(_plain(str(written)), [])
+        if written.is_absolute() and Path(written).is_file():
+            matches = [exact.get(os.path.relpath(written, root), Path(written))]
         if not matches and (len(written.parts) == 1 or re.match(r"/|[a-zA-Z]:/", str(written))):
             tails = (_plain("/".join(written.parts[start:])) for start in range(1, len(written.parts)))
             matches = next((by_path[tail] for tail in tails if tail in by_path), by_name.get(_plain(written.name), []))

@@ -9,11 +9,13 @@ from jaxtyping import Array, Float
 
 from ecdm_jax.diffusion import null_text
 from ecdm_jax.diffusion.denoiser import Context, Diffusion
-from ecdm_jax.diffusion.sampling import Path, Trajectory, invert
+from ecdm_jax.diffusion.sampling import Path, invert
 from ecdm_jax.diffusion.schedule import Latents
 from ecdm_jax.energy.concept import noise_error
 from ecdm_jax.energy.inference import minimise
 from ecdm_jax.energy.model import ConceptModel
+
+Steps = Float[Array, "steps batch height width channels"]
 
 ITERATIONS, TIMESTEPS_AT_ONCE, RATE = 16, 4, 0.4
 NULL_TEXT_GUIDANCE = 7.5
@@ -22,7 +24,7 @@ NULL_TEXT_GUIDANCE = 7.5
 @functools.partial(jax.jit, static_argnames="null_text_steps")
 def pivotal_targets(
     inspected: Diffusion, latents: Latents, prompt: Context, empty: Context, path: Path, null_text_steps: int
-) -> tuple[Trajectory, Trajectory]:
+) -> tuple[Steps, Steps]:
     """The inspected model's trajectory to each image, and the noise that it predicts along it (Eq. 14 and 39)."""
     denoise = inspected.conditioned(prompt)
     pivots = invert(denoise, inspected.schedule, latents, path)
@@ -33,7 +35,7 @@ def pivotal_targets(
 
 @jax.jit
 def match_energies(
-    model: ConceptModel, diffusion: Diffusion, pivots: Trajectory, targets: Trajectory, path: Path
+    model: ConceptModel, diffusion: Diffusion, pivots: Steps, targets: Steps, path: Path
 ) -> Float[Array, "batch concepts"]:
     """Eq. 15 and 17: the c under which our noise prediction is nearest the inspected model's.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ecdm_jax.batching import in_batches
 from ecdm_jax.concepts import Labels, Vocabulary
+from ecdm_jax.config import concept_prompt
 from ecdm_jax.errors import InputError
 from ecdm_jax.metrics import Score
 from ecdm_jax.tasks.concepts import Instruction, concepts
@@ -75,7 +76,7 @@ def _concept_cases(inspection: Inspection, class_names: list[str] | None) -> lis
         raise InputError("--adherence asks for concepts, not classes: leave out --class.")
     subject = inspection.prompt(Instruction())
     names = inspection.trained.vocabulary.concepts
-    return [(Instruction(prompt=f"{subject} with {name}"), {name: 1.0}) for name in names]
+    return [(Instruction(prompt=concept_prompt(subject, name)), {name: 1.0}) for name in names]
 
 
 def _rate(test: Test, class_name: str | None, concept: str, expected: float, count: int) -> Rate:

@@ -53,12 +53,13 @@ def latent_region(mask: Mask | None, shape: tuple[int, ...]) -> Float[np.ndarray
 
 
 def fill(values: Values, mask: Mask) -> Values:
-    """Replace what is under the mask by a smooth continuation of the rest. The old values there are never read."""
-    return _spread(np.where(mask[..., None], 0, values), (~mask[..., None]).astype(np.float32))
+    """Replace each pixel under the mask by the nearest one outside it. The old values there are never read."""
+    rows, columns = ndimage.distance_transform_edt(mask, return_distances=False, return_indices=True)
+    return values[rows, columns]
 
 
 def _spread(weighted: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Laplace's equation, coarse to fine."""
+    """Continue values smoothly into the places of weight 0: Laplace's equation, solved from coarse to fine."""
     seen, (rows, columns) = weights > 0, weights.shape[:2]
     known = weighted / np.maximum(weights, 1e-12)
     if seen.all() or rows * columns == 1:
@@ -73,5 +74,7 @@ def _spread(weighted: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def paste(original: Values, patch: Values, mask: Mask) -> Values:
     """`patch` inside the mask and `original` outside. The gap between the two is carried inwards, to hide the seam."""
-    inner = ndimage.binary_erosion(mask, border_value=1)  # the rim, too, follows `original`, so no step is left
-    return np.where(mask[..., None], patch + fill((original - patch).clip(-TINT, TINT), inner), original)
+    # The mask's rim, too, follows `original`, so that no step is left at the edge.
+    fixed = ~ndimage.binary_erosion(mask, border_value=1)[..., None]
+    gap = _spread(fixed * (original - patch).clip(-TINT, TINT), fixed.astype(np.float32))
+    return np.where(mask[..., None], patch + gap, original)

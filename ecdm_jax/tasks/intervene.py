@@ -134,15 +134,18 @@ def _edit(inspection: Inspection, images: Sequence[Picture], plans: list[Plan], 
     editor = Editor(inspection.trained, sampling.steps, strength, options.mask, options.seed)
     ladder = GUIDANCE_LADDER if options.strength is None and options.guidance is None else (sampling.guidance,)
     results: dict[int, Intervention] = {}
-    pending = list(range(len(plans)))
+    pending, batch = list(range(len(plans))), min(inspection.trained.batch_size(), len(plans))
     for guidance in ladder:
+        pending += pending[-1:] * (batch - len(pending))  # a smaller batch would be compiled anew
         chosen = [plans[i] for i in pending]
         before, after = np.stack([p.reading for p in chosen]), np.stack([p.target for p in chosen])
         examples = np.array([p.example for p in chosen])
         edited = editor([images[i] for i in examples], before, after, examples, guidance)
         results |= zip(pending, _read_back(inspection, images, chosen, edited), strict=True)
         # A slider stays on the first rung, so that a larger value always means a larger change.
-        pending = [i for i in pending if not results[i].took and set(results[i].changes.values()) <= {0, 1}]
+        pending = [
+            i for i in sorted(set(pending)) if not results[i].took and set(results[i].changes.values()) <= {0, 1}
+        ]
         if options.sweep or not pending:
             break
     return [results[i] for i in range(len(plans))]

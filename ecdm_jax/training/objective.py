@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.concepts import Labels
-from ecdm_jax.config import Config, fill_template
+from ecdm_jax.config import Config, concept_prompt, fill_template
 from ecdm_jax.data.batches import row_batches
 from ecdm_jax.data.catalogue import Catalogue
 from ecdm_jax.diffusion.denoiser import Diffusion
@@ -44,7 +44,9 @@ def initial_model(config: Config, backbone: Backbone, catalogue: Catalogue) -> C
     for prompt, instruction in zip(prompts, instructions, strict=True):
         if (other := first.setdefault(instruction.tobytes(), prompt)) != prompt:
             raise InputError(f"The text encoder cannot tell {other!r} from {prompt!r}. Shorten the class names.")
-    texts = backbone.pool([f"{subject} {word} {name}" for word in ("with", "with no") for name in vocabulary.concepts])
+    texts = backbone.pool(
+        [concept_prompt(subject, name, shown) for shown in (True, False) for name in vocabulary.concepts]
+    )
     subject_context, empty_context = backbone.embed([subject, ""])
     space = ConceptSpace.of(vocabulary, config.method.use_groups)
     statistics = _label_statistics(space, catalogue, len(prompts))

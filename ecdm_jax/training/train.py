@@ -76,7 +76,9 @@ def train(config: Config, out: str | Path) -> Run:
     frozen = (model.replace(params=None), diffusion)
     params = optimise(run, total_loss, model.params, frozen, batches(config, catalogue, latents), extras)
     model = model.replace(params=jax.device_put(params))
-    run.save(READER, fit_reader(config, model, diffusion, catalogue, latents, batch_size).to_arrays())
+    # A reading takes two gradients, so half a device's training batch is known to fit in its memory.
+    fitting = max(1, min(batch_size, config.batch_size // (2 * jax.local_device_count())))
+    run.save(READER, fit_reader(config, model, diffusion, catalogue, latents, fitting).to_arrays())
     return run
 
 

@@ -1,0 +1,87 @@
+"""debug and audit on the two Sketchbirds models, whose faults were planted."""
+
+import dataclasses
+
+import numpy as np
+from worlds import World, command_line, report, shared
+
+from ecdm_jax import ECDM
+from ecdm_jax.data import sketchbirds
+from ecdm_jax.tasks.audit import assess
+from ecdm_jax.tasks.debug import disagreements
+from ecdm_jax.tasks.results import Audit
+from ecdm_jax.tasks.trained import Trained
+
+PLANTED = {
+    "sketchbirds": {"Ash Flycatcher": "wing", "Ember Finch": "crown", "River Kingfisher": "bill", "Royal Jay": "belly"},
+    "sketchbirds-finetune": {"Lake Grebe": "wing", "Sun Warbler": "crest", "Pine Woodpecker": "belly"},
+}
+RENAMED = ("blue wing", "teal wing")
+
+
+def true_marginals(species: str) -> dict[str, float]:
+    vectors, mass = sketchbirds.true_distribution(species)
+    return dict(zip(sketchbirds.CONCEPT_NAMES, mass @ vectors, strict=True))
+
+
+def score_debug(world: World, name: str, audit: Audit) -> None:
+    """An audit's samples carry debug's verdicts. The truth is the judge's reading beside the true p(c | y)."""
+    truth = {species: true_marginals(species) for species in sketchbirds.SPECIES}
+    readings, flagged, wrong = world.judge([sample.image for sample in audit.samples]), set(), set()
+    for sample, reading in zip(audit.samples, readings, strict=True):
+        pairs = disagreements(world.trained.vocabulary.named(reading), truth[sample.class_name])
+        wrong |= {(sample.index, pair.concept) for pair in pairs}
+        flagged |= {(sample.index, concept) for concept in sample.wrong}
+    both = len(flagged & wrong)
+    report(
+        f"debug, {name}",
+        images=len(readings),
+        wrong=len(wrong),
+        precision=both / len(flagged),
+        recall=both / len(wrong),
+    )
+
+
+def main() -> None:
+    world, count, _ = command_line(__doc__, count=32)
+    for name, planted in PLANTED.items():
+        audit = world.model.audit(str(shared(f"backbones/{name}")), count=count, seed=1)
+        found = {(finding.class_name, finding.concept.split()[-1]) for finding in audit.findings}
+        faults = set(planted.items())
+        report(
+            f"audit, {name}",
+            planted=len(faults),
+            found=len(found & faults),
+            false_alarms=sorted(found - faults),
+            cannot_tell=len(audit.cannot_tell),
+        )
+        score_debug(world, name, audit)
+
+    rng, trained = np.random.default_rng(1001), world.trained
+    correct = [
+        sketchbirds.draw(sketchbirds.sample_bird(y, rng), rng) for y in sketchbirds.SPECIES for _ in range(count)
+    ]
+    readings = world.model.interpret(correct)
+    groups = [
+        (y, world.model.concepts(y).concepts, readings[i * count :][:count]) for i, y in enumerate(sketchbirds.SPECIES)
+    ]
+    rates = assess(trained.vocabulary, trained.scores, groups, bar=0.5)
+    report("audit, correct birds", false_alarms=sum(rate.verdict == "finding" for rate in rates))
+
+    # Only the prompts use a concept's name, so renaming it in the opened run asks the model for an unknown word.
+    renamed = Trained(trained.run.folder)
+    concepts, *groups = (
+        [RENAMED[1] if n == RENAMED[0] else n for n in names]
+        for names in (renamed.vocabulary.concepts, *renamed.vocabulary.groups)
+    )
+    renamed.vocabulary = dataclasses.replace(
+        renamed.vocabulary, concepts=tuple(concepts), groups=tuple(map(tuple, groups))
+    )
+    audit = ECDM(renamed).audit(adherence=True, count=count, seed=1)
+    findings = [(finding.concept, finding.observed, finding.instead) for finding in audit.findings]
+    others = min(rate.observed for rate in audit.rates if rate.concept != RENAMED[1])
+    report(f"adherence, {RENAMED[0]} renamed to {RENAMED[1]}", findings=findings, lowest_other_rate=others)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""impute on the top half of Sketchbirds: is the crown as asked, is there a seam, and is a hidden crown inferred?"""
+
+import numpy as np
+from PIL import Image
+from worlds import World, command_line, matrix, report
+
+from ecdm_jax.data import sketchbirds
+
+MASK = Image.fromarray(np.repeat(np.arange(64) < 32, 64).reshape(64, 64))
+CROWNS, FINCH = sketchbirds.CONCEPT_NAMES[:3], "Ember Finch"
+
+
+def seam(originals: list[Image.Image], images: list[Image.Image]) -> dict[str, float]:
+    """The sky's change of colour, in levels of 255, over the mask's edge and from there to the top of the picture.
+
+    The true sky is flat. Each image gives the median over the columns in which it is sky at the edge.
+    """
+    real, made = np.stack(originals).astype(float), np.stack(images).astype(float)
+    is_sky = (real[:, 28:35] == real[:, :1, :1]).all((1, 3))
+    gaps = {"step_at_edge": made[:, 31] - made[:, 32], "drift_to_top": made[:, 1] - made[:, 32]}
+    return {
+        name: np.nanmedian(np.where(is_sky, np.abs(gap).max(-1), np.nan), axis=1).mean() for name, gap in gaps.items()
+    }
+
+
+def asked_crowns(world: World, count: int, split: str) -> list[Image.Image]:
+    held_out = world.held_out(count, split)
+    asked = np.arange(count) % len(CROWNS)
+    made = [
+        result.image
+        for k, crown in enumerate(CROWNS)
+        for result in world.model.impute(held_out.images[k :: len(CROWNS)], MASK, settings={crown: 1})
+    ]
+    order = np.argsort(asked, kind="stable")
+    seen = world.judge(made) > 0.5
+    kept = (seen == held_out.truth[order])[
+        :, [sketchbirds.CONCEPT_NAMES.index(n) for n in ("red belly", "blue wing", "white stripe")]
+    ]
+    right = (seen[:, :3] == np.eye(3, dtype=bool)[asked[order]]).all(1)
+    report(
+        "the real images",
+        images=count,
+        as_asked=held_out.truth[np.arange(count), asked].mean(),
+    )
+    report(
+        "impute with the crown set",
+        images=count,
+        as_asked=right.mean(),
+        belly_wing_stripe_kept=kept.mean(),
+        **seam([held_out.images[i] for i in order], made),
+    )
+    return made
+
+
+def hidden_crowns(world: World, count: int, seed: int) -> None:
+    vectors, mass = sketchbirds.true_distribution(FINCH)
+    rng, prior = np.random.default_rng(seed), matrix([world.model.concepts(FINCH)])[0, :3]
+    for belly in ("red", "white"):
+        birds = [b for _ in range(20 * count) if (b := sketchbirds.sample_bird(FINCH, rng))["belly"] == belly][:count]
+        results = world.model.impute([sketchbirds.draw(bird, rng) for bird in birds], MASK, FINCH)
+        given = mass * vectors[:, sketchbirds.CONCEPT_NAMES.index(f"{belly} belly")]
+        truth = (given @ vectors / given.sum())[:3]
+        rates = {
+            "class_alone": prior,
+            "marginals": matrix(results, "marginals")[:, :3].mean(0),
+            "drawn": (world.judge([result.image for result in results])[:, :3] > 0.5).mean(0),
+        }
+        largest = {f"{name}_error": np.abs(rate - truth).max() for name, rate in rates.items()}
+        report(f"hidden crown, {belly} belly", images=len(birds), true_red=truth[0], **largest)
+
+
+if __name__ == "__main__":
+    world, count, split = command_line(__doc__, count=96)
+    asked_crowns(world, count, split)
+    hidden_crowns(world, count, seed=1001 if split == "test" else 1000)

@@ -1,0 +1,78 @@
+import os
+import tarfile
+import tempfile
+from pathlib import Path
+
+# All before JAX is imported.
+if "ECDM_DEMO_RUN" not in os.environ:  # the end-to-end checks run as a user would
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # every training test goes through a real pmap
+    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # toy models spend their time compiling
+_scratch = tempfile.TemporaryDirectory()
+os.environ.setdefault("ECDM_CACHE", _scratch.name)
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(os.environ["ECDM_CACHE"]) / "jax"))
+
+import jaxtyping  # noqa: E402
+import pytest  # noqa: E402
+
+jaxtyping.install_import_hook("ecdm_jax", "shapes.checked")
+
+import toy  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if "ECDM_SHARED" not in os.environ:
+        pytest.skip("ECDM_SHARED does not name the folder of real data and miniature models")
+    return Path(os.environ["ECDM_SHARED"])
+
+
+@pytest.fixture(scope="session")
+def real_configs(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("configs")
+    with tarfile.open(shared / "data/stable_diffusion_configs.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy_backbone(tmp_path_factory):
+    return toy.write_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def toy_data(tmp_path_factory):
+    return toy.write_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def toy_config(toy_backbone, toy_data):
+    return toy.config(toy_backbone, toy_data)
+
+
+@pytest.fixture(scope="session")
+def toy_run(toy_config, tmp_path_factory):
+    from ecdm_jax import train
+
+    return train(toy_config, tmp_path_factory.mktemp("runs") / "toy").folder
+
+
+@pytest.fixture(scope="session")
+def ecdm(toy_run):
+    from ecdm_jax import ECDM
+
+    return ECDM.load(toy_run)
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs the command line in an empty folder, and returns its exit status, stdout and stderr."""
+    from ecdm_jax.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,97 @@
+"""The trained demo, through the manual's own commands and code. Needs the run that `make demo` leaves."""
+
+import json
+import os
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import toy
+from PIL import Image
+
+from ecdm_jax import ECDM
+from ecdm_jax.data import sketchbirds
+
+ROOT = Path(__file__).parents[2]
+
+pytestmark = pytest.mark.skipif("ECDM_DEMO_RUN" not in os.environ, reason="ECDM_DEMO_RUN does not name a demo run")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ECDM.load(os.environ["ECDM_DEMO_RUN"])
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("runs").mkdir()
+    Path("runs/demo").symlink_to(os.environ["ECDM_DEMO_RUN"])
+    Path("docs").symlink_to(ROOT / "docs")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_marginals_are_the_true_ones(model):
+    for species in sketchbirds.SPECIES:
+        vectors, mass = sketchbirds.true_distribution(species)
+        assert np.abs(toy.values(model.concepts(species)) - mass @ vectors).mean() < 0.03
+
+
+def test_birds_of_no_species_are_read_correctly(model):
+    rng = np.random.default_rng(5)
+    birds = [sketchbirds.any_bird(rng) for _ in range(16)]
+    readings = np.array([toy.values(r) for r in model.interpret([sketchbirds.draw(bird, rng) for bird in birds])])
+    assert ((readings > 0.5) == [sketchbirds.concept_vector(bird) for bird in birds]).mean() > 0.98
+
+
+def test_the_commands_of_the_manual(command, checkout, model):
+    outputs = {}
+    for line in "".join(blocks("commands.md", "sh")).splitlines():
+        if line.startswith("ecdm "):
+            status, out, err = command(*shlex.split(line)[1:], "--json")
+            assert status == 0, err
+            outputs.setdefault(line.split()[1], []).append(json.loads(out))
+
+    def stacked(job):
+        return np.array([list(result["concepts"].values()) for result in outputs[job][0]["results"]])
+
+    assert (stacked("interpret").round() == stacked("generate")).mean() > 0.95
+    assert all("long bill" in result["wrong"] for result in outputs["debug"][0]["results"])
+    assert all(result["took"] for edits in outputs["intervene"] for result in edits["results"])
+    filled = [Image.open(result["image"]) for result in outputs["impute"][0]["results"]]
+    assert np.mean([reading.concepts["red crown"] > 0.5 for reading in model.interpret(filled)]) >= 0.75
+    found = {(finding["class"], finding["concept"]) for finding in outputs["audit"][0]["findings"]}
+    assert found == {("Ember Finch", "yellow crown"), ("Ember Finch", "red crown")}
+
+
+def test_the_python_of_the_manual(checkout):
+    names = {}
+    exec(blocks("python.md", "python")[0], names)
+    assert "red belly" in names["diagnosis"].wrong
+    assert names["corrected"].took
+
+
+@pytest.mark.parametrize(("example", "printed"), [("variation", "in the other"), ("backgrounds", "usual: 100.0%")])
+def test_the_examples(checkout, monkeypatch, capsys, example, printed):
+    monkeypatch.setattr(sys, "argv", [example, "runs/demo", "figure.png"])
+    runpy.run_path(str(ROOT / "examples" / f"{example}.py"))
+    assert printed in capsys.readouterr().out
+    assert Path("figure.png").is_file()
+
+
+@pytest.mark.parametrize(("config", "name"), [("cub", "Purple Finch"), ("celeba_hq", "<type2>")])
+def test_real_photographs(command, shared, config, name):
+    data = ["--data.path", shared / f"data/{config}.tar.gz", "--backbone", shared / "backbones/photos"]
+    short = ["--steps", 20, "--calibration.timesteps", 1, "--calibration.test-images", 32]
+    status, _, err = command("train", "--config", config, *data, *short)
+    assert (status, "cannot be learned apart" in err) == (0, True)
+    assert command("generate", "--class", name, "--count", 8, "--steps", 5, "--out", "made")[0] == 0
+    status, out, _ = command("debug", "made", "--class", name, "--json")
+    assert (status, len(json.loads(out)["results"])) == (0, 8)

@@ -1,0 +1,76 @@
+"""Samplers against a Gaussian, whose best denoiser has a closed form."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.diffusion import null_text
+from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.editing import edit, inpaint
+from ecdm_jax.diffusion.sampling import draw_noise, example_keys, invert, sample
+from ecdm_jax.diffusion.schedule import Schedule
+
+SCHEDULE = Schedule.from_config({"beta_schedule": "linear", "set_alpha_to_one": True})
+KEYS, SHAPE = example_keys(0, jnp.arange(64)), (4, 4, 4)
+TOP = jnp.zeros((1, 4, 4, 1)).at[:, :2].set(1)
+
+
+def gaussian(mean, spread=0.5):
+    def denoise(latents, timestep):
+        alpha = SCHEDULE.alpha(timestep)
+        return jnp.sqrt(1 - alpha) * (latents - jnp.sqrt(alpha) * mean) / (alpha * spread**2 + 1 - alpha)
+
+    return denoise
+
+
+@pytest.mark.parametrize("eta", [0.0, 0.5, 1.0])
+def test_samples_have_the_distribution_of_the_data(eta):
+    drawn = sample(gaussian(2.0), SCHEDULE, draw_noise(KEYS, SHAPE), SCHEDULE.path(250), eta, KEYS)
+    assert (drawn.mean(), drawn.std()) == pytest.approx((2.0, 0.5), abs=0.03)
+
+
+def test_a_step_up_undoes_a_step_down():
+    latents, noise = draw_noise(KEYS, SHAPE), draw_noise(KEYS, SHAPE, 1)
+    np.testing.assert_allclose(
+        SCHEDULE.step(SCHEDULE.step(latents, noise, 600, 200), noise, 200, 600), latents, atol=1e-5
+    )
+
+
+def test_sampling_retraces_a_refined_inversion():
+    clean, path = 2 + draw_noise(KEYS, SHAPE, 1) / 2, SCHEDULE.path(25)
+
+    def miss(refinements):
+        start = invert(gaussian(2.0), SCHEDULE, clean, path, refinements)[0]
+        return np.abs(sample(gaussian(2.0), SCHEDULE, start, path) - clean).max()
+
+    assert miss(20) < 1e-3 < miss(0) < 0.5
+
+
+def test_an_example_has_the_same_noise_in_any_batch():
+    np.testing.assert_array_equal(draw_noise(example_keys(0, jnp.array([5])), SHAPE)[0], draw_noise(KEYS, SHAPE)[5])
+
+
+def test_an_edit_moves_the_image_by_the_change_of_condition_and_only_in_its_region():
+    clean, path = draw_noise(KEYS, SHAPE, 99) / 2, SCHEDULE.path(20)
+    np.testing.assert_allclose(edit(gaussian(0), gaussian(0), SCHEDULE, clean, path, KEYS, TOP), clean, atol=1e-5)
+    shift = edit(gaussian(0), gaussian(1), SCHEDULE, clean, path, KEYS, TOP) - clean
+    np.testing.assert_allclose(shift, jnp.broadcast_to(TOP, shift.shape), atol=0.01)
+
+
+def test_inpainting_keeps_what_is_known_and_samples_the_rest():
+    known = jnp.full((64, *SHAPE), 1.5)
+    filled = inpaint(gaussian(2.0), SCHEDULE, known, SCHEDULE.path(250), KEYS, TOP, 1.0)
+    np.testing.assert_array_equal(filled[:, 2:], known[:, 2:])
+    assert (filled[:, :2].mean(), filled[:, :2].std()) == pytest.approx((2.0, 0.5), abs=0.04)
+
+
+def test_null_text_brings_guided_sampling_back_to_the_pivots(toy_backbone):
+    backbone = Backbone(str(toy_backbone))
+    diffusion, contexts = Diffusion.of(backbone), jnp.asarray(backbone.embed(["a bird", ""]))
+    path, clean = diffusion.schedule.path(5), draw_noise(KEYS[:2], (6, 6, 3))
+    pivots = invert(diffusion.conditioned(contexts[:1]), diffusion.schedule, clean, path, refinements=5)
+    replay = jax.jit(null_text.replay, static_argnums=6)
+    plain, tuned = (replay(diffusion, pivots, path, contexts[:1], contexts[1:], 7.5, n)[-1] - clean for n in (0, 30))
+    assert (tuned**2).mean() < 0.5 * (plain**2).mean()

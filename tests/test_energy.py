@@ -1,0 +1,134 @@
+"""Inference over c against enumeration, slopes against finite differences, and the fitted parts of the reader."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from ecdm_jax.concepts import Labels, Vocabulary
+from ecdm_jax.energy.concept import concept_energy
+from ecdm_jax.energy.inference import descend, weighted_vectors
+from ecdm_jax.energy.matching import match_energies, pivotal_targets
+from ecdm_jax.energy.probe import PENALTIES, Probe
+from ecdm_jax.energy.reader import energy_slopes
+from ecdm_jax.energy.space import ConceptSpace
+from ecdm_jax.metrics import auroc, calibration_error
+from ecdm_jax.tasks.concepts import Instruction, infer, question
+from ecdm_jax.tasks.trained import Trained
+from ecdm_jax.tasks.visible import Likelihood
+from ecdm_jax.training.calibration import fit_calibrator
+
+SETTINGS = [{}, {"light base": 0}, {"red top": 0}, {"green top": 1, "coin": 0}]
+
+
+@pytest.fixture(scope="module")
+def trained(toy_run):
+    return Trained(toy_run)
+
+
+def boltzmann(trained, label, settings):
+    """All 2^K vectors, the invalid ones struck out. Returns them with p(c, settings | y)."""
+    vectors = np.array([c for c in itertools.product((0.0, 1.0), repeat=5) if sum(c[:3]) == 1], np.float32)
+    mass = jax.nn.softmax(
+        -trained.model.mapping_energy(trained.model.constants.instructions[label], jnp.asarray(vectors))
+    )
+    values, known = trained.vocabulary.settings(settings)
+    return vectors, np.asarray(mass) * (vectors == values)[:, known].all(1)
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+@pytest.mark.parametrize(("exact_up_to", "tolerance"), [(100, 1e-5), (0, 0.03)])
+def test_eq_18_matches_enumeration(trained, settings, exact_up_to, tolerance):
+    asked = question(trained, Instruction(0), trained.vocabulary.settings(settings))
+    found, log_weights = weighted_vectors(trained.model, asked, jax.random.key(0), 4096, exact_up_to)
+    vectors, mass = boltzmann(trained, 0, settings)
+    np.testing.assert_allclose(jax.nn.softmax(log_weights) @ found, mass @ vectors / mass.sum(), atol=tolerance)
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_with_no_class_the_settings_say_which_class_is_likely(trained, settings):
+    shares = np.asarray(trained.model.constants.class_shares)
+    mass = sum(share * boltzmann(trained, label, settings)[1] for label, share in enumerate(shares))
+    expected = mass @ boltzmann(trained, 0, {})[0] / mass.sum()
+    np.testing.assert_allclose(
+        infer(trained, Instruction(), trained.vocabulary.settings(settings)).marginals, expected, atol=1e-4
+    )
+
+
+def test_descent_finds_the_mode(trained):
+    vectors, mass = boltzmann(trained, 1, {})
+    found = descend(trained.model, question(trained, Instruction(1), trained.vocabulary.settings()))
+    np.testing.assert_allclose(found, vectors[mass.argmax()], atol=0.1)
+
+
+def test_slopes_match_finite_differences(trained):
+    model, grid = trained.model, trained.reader.grid
+    latents = jnp.asarray(trained.reader.examples.latents[:1], jnp.float32)
+    steps = 0.05 * jnp.concatenate([jnp.eye(5), -jnp.eye(5)])
+    energies = sum(
+        jax.jit(concept_energy)(
+            model, trained.diffusion, latents.repeat(10, 0), model.constants.means + steps,
+            jnp.full(10, grid.timesteps[0]), sign * grid.noise[:1].repeat(10, 0),
+        )
+        for sign in (1, -1)
+    )  # fmt: skip
+    slopes = energy_slopes(model, trained.diffusion, grid, latents)[0, :, 0]
+    np.testing.assert_allclose(slopes, (energies[5:] - energies[:5]) / 0.2, atol=0.03 * np.abs(slopes).max())
+
+
+def test_matching_recovers_the_concepts_that_a_model_used(trained):
+    model, diffusion = trained.model, trained.diffusion
+    used = jnp.array([[0, 0, 1, 1, 1], [1, 0, 0, 0, 1]], jnp.float32)
+    latents, path = jnp.asarray(trained.reader.examples.latents[:2], jnp.float32), diffusion.schedule.path(4)
+    pivots = pivotal_targets(diffusion, latents, model.context(used), model.constants.empty[None], path, 0)
+    found = match_energies(model, diffusion, *pivots, path)
+    gap, before = (jnp.abs(model.context(c) - model.context(used)).mean() for c in (found, model.constants.means[None]))
+    assert gap < 0.5 * before
+
+
+@pytest.mark.parametrize("width", [5, 60])
+def test_left_out_predictions_match_refitting(width):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(30, width))
+    values = (features[:, :1] + rng.normal(size=(30, 1)) > 0).astype(float)
+    probe, left_out = Probe.fit(features, Labels(values, np.ones((30, 1), bool)))
+    design = np.c_[(features - features.mean(0)) / features.std(0), np.ones(30)]
+
+    def ridge(rows, penalty):
+        inputs, targets = design[rows], values[rows] - values.mean()
+        return design @ np.linalg.solve(inputs.T @ inputs + penalty * np.diag([1] * width + [0]), inputs.T @ targets)
+
+    slow = {p: np.array([ridge(np.arange(30) != i, p)[i] for i in range(30)]) for p in PENALTIES}
+    best = min(slow, key=lambda p: ((slow[p] + values.mean() - values) ** 2).sum())
+    np.testing.assert_allclose(left_out, slow[best], atol=1e-4)
+    np.testing.assert_allclose(probe(features), ridge(slice(None), best), atol=1e-4)
+
+
+def test_the_calibrator_recovers_true_probabilities_and_skips_unknown_cells():
+    rng, space = np.random.default_rng(0), ConceptSpace.of(Vocabulary(tuple("abcd"), groups=(tuple("abc"),)))
+    clues = rng.normal(size=(4000, 4, 2)).astype(np.float32)
+    truth = space.from_logits(jnp.asarray(2 * clues[..., 0] - 1))
+    known = (rng.random((4000, 1)) < 0.7).repeat(4, 1)
+    labels = Labels(np.asarray(space.draw(jax.random.key(0), truth)) * known, known)
+    assert np.abs(fit_calibrator(space, space.uniform(), clues, labels)(space, clues) - truth).mean() < 0.015
+
+
+def test_an_output_that_echoes_another_concept_is_no_evidence():
+    rng = np.random.default_rng(0)
+    visible = rng.random(2000) < 0.5
+    concepts = np.c_[visible, visible ^ (rng.random(2000) < 0.1)].astype(float)
+    outputs = np.c_[visible, 0.8 * visible] + rng.normal(0, 0.1, (2000, 2))
+    evidence = Likelihood.fit(outputs, concepts, np.zeros(2000, int), 1).evidence(np.array([1, 0.8]), 0)
+    neither, first, both = evidence(jnp.array([[0.0, 0], [1, 0], [1, 1]]))
+    assert first - neither > 20
+    assert abs(both - first) < 0.3
+
+
+def test_metrics_match_their_definitions():
+    rng = np.random.default_rng(0)
+    scores, truth = rng.integers(5, size=80) / 4, rng.random(80) < 0.4
+    pairs = np.sign(scores[truth][:, None] - scores[~truth])
+    assert auroc(scores, truth) == pytest.approx((pairs.mean() + 1) / 2)
+    assert calibration_error(np.array([0.9, 0.9, 0.2, 0.2]), np.array([1, 0, 0, 0])) == pytest.approx(0.3)

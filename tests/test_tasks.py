@@ -1,0 +1,160 @@
+"""Each job's promises, on a toy run. tests/end_to_end checks the quality of the pictures."""
+
+import numpy as np
+import pytest
+import toy
+from PIL import Image
+from scipy.stats import binom
+
+from ecdm_jax import ECDM, InputError
+from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.images import to_image, to_values
+from ecdm_jax.metrics import Score
+from ecdm_jax.tasks import verdicts
+from ecdm_jax.tasks.canvas import fill, paste
+
+ODD = (23, 37)  # rows and columns that fit no latent grid
+
+
+def mask_of(size, rows):
+    mask = np.zeros(size, bool)
+    mask[rows] = True
+    return mask
+
+
+def test_concepts_follow_the_class_and_each_other(ecdm):
+    assert ecdm.concept_names == toy.CONCEPTS
+    np.testing.assert_allclose(toy.values(ecdm.concepts("cold")), [0.49, 0.49, 0.02, 0.5, 0.85], atol=0.1)
+    assert ecdm.concepts("cold", settings={"light base": 0}).concepts["blue top"] > 0.8
+    assert ecdm.concepts(prompt="a WARM tile").concepts == ecdm.concepts("warm").concepts
+    assert toy.values(ecdm.concepts(prompt="a bird"))[:3].sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_generated_images_vary_as_the_class_does_and_obey_settings(ecdm):
+    vectors = np.array([toy.values(image) for image in ecdm.generate("cold", count=200, settings=["coin=0.25"])])
+    expected = toy.values(ecdm.concepts("cold", settings=["coin=0.25"]))
+    np.testing.assert_allclose(vectors.mean(0), expected, atol=0.1)
+    assert (vectors[:, 4] == 0.25).all()
+    assert (vectors[:, :3].sum(1) == 1).all()
+
+
+def test_an_example_does_not_depend_on_its_batch(ecdm, toy_run):
+    many, few = ecdm.generate(count=9, eta=1.0), ECDM.load(toy_run, batch_size=1).generate(count=2, eta=1.0)
+    assert (few[1].concepts, few[1].class_name) == (many[1].concepts, many[1].class_name)
+    assert np.abs(np.asarray(few[1].image, int) - np.asarray(many[1].image)).max() <= 1
+    assert ecdm.generate(count=9, eta=1.0, seed=1)[1].image != many[1].image
+
+
+def test_other_sizes_and_more_rounds(ecdm):
+    (result,) = ecdm.generate("warm", height=10, width=18, rounds=2, settings={"coin": 0})
+    assert result.image.size == (18, 10)
+    assert (result.concepts["coin"], toy.values(result)[:3].sum()) == (0, 1)
+    with pytest.raises(InputError, match="multiple of 2"):
+        ecdm.generate(height=11)
+
+
+def test_interpret_reads_the_image_and_not_the_class(ecdm):
+    image = toy.picture("blue", 0, size=(48, 48))
+    (plain,), (misled,) = ecdm.interpret(image), ecdm.interpret(image, "warm")
+    assert plain.concepts == misled.concepts
+    assert toy.values(plain)[:4].round().tolist() == [1, 0, 0, 0]
+    assert plain.calibrated
+    assert plain.accuracy["blue top"] > 0.95 > plain.accuracy["coin"]
+
+
+def test_debug_flags_the_unlikely_but_not_what_varies(ecdm):
+    usual, other, odd = ecdm.debug([toy.picture(*x) for x in (("blue", 0), ("green", 1), ("red", 1))], "cold")
+    assert not {*usual.wrong, *other.wrong} - {"coin"}
+    assert odd.wrong[0] == "red top"
+    assert odd.disagreements[0].chance < 0.1
+
+
+def test_an_edit_changes_one_trait_at_the_inputs_size(ecdm):
+    images = [toy.picture("red", 1, size=ODD), toy.picture("blue", 0)]
+    first, second = ecdm.intervene(images, settings={"green top": 1})
+    assert [first.image.size, second.image.size] == [image.size for image in images]
+    assert toy.values(first)[:3].tolist() == [0, 1, 0]
+    assert first.concepts["light base"] == pytest.approx(first.before["light base"])
+    assert first.took == (first.after["green top"] > 0.5 > max(first.after["red top"], first.after["blue top"]))
+
+
+def test_the_class_and_the_other_concepts_choose_what_takes_a_concepts_place(ecdm):
+    dark, light = ecdm.intervene([toy.picture("red", 0), toy.picture("red", 1)], "cold")
+    assert (dark.concepts["blue top"], light.concepts["green top"]) == (1, 1)
+
+
+def test_a_sweep_hands_the_group_over_by_degrees(ecdm):
+    strip = ecdm.intervene(toy.picture("blue", 0), sweep="red top")
+    assert [toy.values(step)[:3].tolist() for step in strip] == [[1 - x, 0, x] for x in (0, 0.25, 0.5, 0.75, 1)]
+
+
+def test_an_edit_respects_its_mask_and_its_strength(ecdm):
+    image, mask = toy.picture("red", 1, size=ODD), mask_of(ODD, slice(3, 12))
+    (masked,) = ecdm.intervene(image, settings={"blue top": 1}, mask=Image.fromarray(mask), guidance=50.0)
+    changed = (np.asarray(masked.image) != np.asarray(image)).any(-1)
+    assert changed[mask].any()
+    assert not changed[~mask].any()
+    np.testing.assert_array_equal(ecdm.intervene(image, settings={"blue top": 1}, strength=0.0)[0].image, image)
+
+
+def test_nothing_under_the_mask_reaches_an_imputation(ecdm):
+    image, mask = np.asarray(toy.picture("blue", 0, size=ODD)), mask_of(ODD, slice(0, 13))
+    scrambled = np.where(mask[..., None], np.random.default_rng(0).integers(256, size=image.shape, dtype="u1"), image)
+    (one,), (other,) = (ecdm.impute(Image.fromarray(x), Image.fromarray(mask), "cold") for x in (image, scrambled))
+    assert (one.image, one.concepts, one.marginals) == (other.image, other.concepts, other.marginals)
+    np.testing.assert_array_equal(np.asarray(one.image)[~mask], image[~mask])
+
+
+def test_the_visible_part_informs_the_hidden_concepts(ecdm, toy_backbone):
+    # The stored examples are latents, and a random autoencoder does not give an image back. So ask about what it gives.
+    backbone, tiles = Backbone(str(toy_backbone)), np.stack([toy.picture("blue", 0), toy.picture("green", 1)])
+    images = [to_image(values) for values in backbone.decode(backbone.encode(to_values(tiles)))]
+    mask = Image.fromarray(mask_of((12, 12), slice(0, 6)))
+    dark, light = ecdm.impute(images, mask, "cold")
+    assert dark.marginals["light base"] < 0.5 < light.marginals["light base"]
+    assert light.marginals["blue top"] < 0.5 < dark.marginals["blue top"]
+
+
+def test_a_pasted_patch_takes_on_the_tint_of_its_surroundings():
+    ramp = np.linspace(-0.5, 0.5, 37)[None, :, None].repeat(23, 0)
+    mask = mask_of(ODD, slice(5, 11))
+    np.testing.assert_allclose(paste(ramp, ramp + 0.1, mask), ramp, atol=1e-5)
+    np.testing.assert_allclose(fill(ramp, mask), ramp)
+
+
+def test_a_model_with_another_latent_space_is_audited_through_pixels(ecdm, tmp_path):
+    other = str(toy.write_backbone(tmp_path, seed=1, latent_channels=5))
+    audit = ecdm.audit(other, count=16, prompt_template="sks {}", negative_prompt="blur")
+    assert {(s.prompt, s.negative_prompt) for s in audit.samples} == {("sks cold", "blur"), ("sks warm", "blur")}
+    assert {rate.verdict for rate in audit.rates if rate.concept == "coin"} == {"cannot tell"}
+    with pytest.raises(InputError, match="another latent space"):
+        ecdm.debug(class_name="warm", model=other, method="matching")
+
+
+def test_prompts_reach_the_inspected_model(ecdm):
+    variants = [{}, {"negative_prompt": "red crown"}, {"prompt_template": "blue wing {}"}]
+    images = [ecdm.debug(class_name="warm", count=1, **options)[0].image.tobytes() for options in variants]
+    assert len(set(images)) == 3
+
+
+def test_an_audit_by_matching_scores_its_own_reader(ecdm):
+    audit = ecdm.audit(classes=["warm"], count=8, method="matching")
+    assert {sample.method for sample in audit.samples} == {"matching"}
+    assert {rate.verdict for rate in audit.rates} == {"cannot tell"}  # a random UNet's predictions say nothing
+
+
+@pytest.mark.parametrize(("hit_rate", "alarm_rate"), [(1.0, 0.0), (0.9, 0.2), (0.7, 0.02)])
+def test_a_model_on_the_boundary_is_rarely_accused(hit_rate, alarm_rate):
+    hits, alarms = round(200 * hit_rate), round(200 * alarm_rate)
+    for above in (True, False):
+        test = verdicts.Test(Score(hits, 200 - hits, alarms, 200 - alarms, None), 64, 50, 0.5, above)
+        chance = sum(binom.pmf(k, 64, (hit_rate + alarm_rate) / 2) for k in range(65) if test.fails(k))
+        assert 0 < chance < verdicts.FALSE_ALARM_RATE / 50
+
+
+def test_a_blind_reader_or_a_small_sample_cannot_tell():
+    sharp, blind = Score(200, 0, 0, 200, 1.0), Score(100, 100, 100, 100, 0.5)
+    assert verdicts.Test(sharp, 32, 100, 0.5, True).blind_because() is None
+    assert verdicts.Test(sharp, 4, 100, 0.5, True).blind_because() == "too few images"
+    assert "cannot read" in verdicts.Test(blind, 32, 100, 0.5, True).blind_because()
+    assert not verdicts.Test(blind, 32, 100, 0.5, True).fails(0)
