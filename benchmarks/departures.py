@@ -22,7 +22,7 @@ from ecdm_jax.tasks.trained import Trained
 from ecdm_jax.training.loop import optimise
 from ecdm_jax.training.objective import Batch, batches, initial_model, total_loss
 
-STEPS, IMAGES = 300, 64
+STEPS, IMAGES = 200, 64
 CONCEPT_SIDE = ("concept_network", "doubt", "weighted_error")
 MAPPING_SIDE = ("negatives", "mapping_network", "use_groups")
 

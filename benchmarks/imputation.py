@@ -19,7 +19,7 @@ def seam(originals: list[Image.Image], images: list[Image.Image]) -> dict[str, f
     is_sky = (real[:, 28:35] == real[:, :1, :1]).all((1, 3))
     gaps = {"step_at_edge": made[:, 31] - made[:, 32], "drift_to_top": made[:, 1] - made[:, 32]}
     return {
-        name: np.nanmedian(np.where(is_sky, np.abs(gap).max(-1), np.nan), axis=1).mean() for name, gap in gaps.items()
+        name: np.ma.median(np.ma.array(np.abs(gap).max(-1), mask=~is_sky), axis=1).mean() for name, gap in gaps.items()
     }
 
 

@@ -14,7 +14,7 @@ from ecdm_jax.tasks.concepts import Instruction
 from ecdm_jax.tasks.drawing import Painter
 from ecdm_jax.tasks.interpret import Inspection
 
-FEW = 48  # images for the slower rows
+FEW = 32  # images for the slower rows
 
 
 def mean_auroc(readings: np.ndarray, truth: np.ndarray) -> float:
@@ -41,7 +41,7 @@ def main() -> None:
     score("the judge", real, world.judge(real.images))
     score("default, no class given", real, matrix(world.model.interpret(real.images)))
 
-    names, reader, some = trained.vocabulary.classes, trained.reader, world.held_out(128, split)
+    names, reader, some = trained.vocabulary.classes, trained.reader, world.held_out(64, split)
     score(
         "default, told a wrong class",
         some,

@@ -152,6 +152,10 @@ def test_a_concept_keeps_its_columns_spelling_and_a_path_may_be_absolute(folder)
     assert (data.vocabulary.concepts, data.pictures) == (("Heavy_Makeup",), [folder / "a.png"])
 
 
+def test_classes_that_differ_by_a_full_stop_are_pointed_out(folder):
+    assert "'Chair' and 'Chair.' are two classes" in load(folder, CLEAN.replace("b.png,Chair", "b.png,Chair.")).notes[0]
+
+
 def test_a_cell_with_two_words_sets_both(folder):
     _, groups, rows = content(load(folder, CLEAN.replace("steel", "oak; steel")))
     assert (groups, rows["b.png"][1][:2]) == ((), [1, 1])

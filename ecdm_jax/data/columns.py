@@ -16,7 +16,8 @@ YES = {"yes", "y", "true", "t", "x", "✓", "✔", "☑", "ja", "oui", "sí", "w
 NO = {"no", "n", "false", "f", "✗", "✘", "☐", "nein", "non", "falsch", "faux", "falso"}
 NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)")
 BOOKKEEPING = re.compile(
-    r"(.* )?(id|uuid|sku|url|price|cost|date)|index|unnamed: \d+|notes?|comments?|captions?|description|text|prompt"
+    r"(.* )?(id|uuid|sku|url|price|cost|date)|index|unnamed: \d+|"
+    r"notes?|comments?|remarks?|captions?|description|text|prompt"
 )
 MAX_OPTIONS = 50  # different words in a text column
 

@@ -56,6 +56,7 @@ def catalogue(config: Folder) -> Catalogue:
         notes.append(f"{blank} row(s) have no class. They teach what concepts look like, but not p(c | y).")
     rows = [index for index, _ in pairs]
     vocabulary = dataclasses.replace(vocabulary, classes=tuple(sorted(set(filter(None, class_names)), key=fold)))
+    notes += _near_twins(vocabulary.classes)
     return build_catalogue(config, vocabulary, entries, Labels(labels.values[rows], labels.known[rows]), notes)
 
 
@@ -116,6 +117,12 @@ def _class_names(table: Table, column: str | None) -> list[str | None]:
     cells = table.columns[column] if column else [""] * len(table.numbers)
     spellings = {fold(cell): " ".join(cell.split()) for cell in reversed(cells)}
     return [spellings[fold(cell)] or None for cell in cells]
+
+
+def _near_twins(classes: Iterable[str]) -> list[str]:
+    first: dict[str, str] = {}
+    pairs = [(first.setdefault(re.sub(r"\W", "", fold(name)), name), name) for name in classes]
+    return [f"{a!r} and {b!r} are two classes. If they are one, spell them alike." for a, b in pairs if a != b]
 
 
 def _split(table: Table, column: str | None, index: int) -> str | None:
