@@ -15,6 +15,7 @@ Values = Float[np.ndarray, "rows columns channels"]
 Mask = Bool[np.ndarray, "rows columns"]
 
 TINT = 0.15  # a larger gap at a mask's edge is an outline that is out of place, and spreading it would leave a glow
+FEATHER = 1 / 32  # so the rest of it fades out over this share of the picture's short side
 MOSTLY_VISIBLE = 0.25  # a latent cell with less than this share under the mask is kept
 
 
@@ -76,5 +77,8 @@ def paste(original: Values, patch: Values, mask: Mask) -> Values:
     """`patch` inside the mask and `original` outside. The gap between the two is carried inwards, to hide the seam."""
     # The mask's rim, too, follows `original`, so that no step is left at the edge.
     fixed = ~ndimage.binary_erosion(mask, border_value=1)[..., None]
-    gap = _spread(fixed * (original - patch).clip(-TINT, TINT), fixed.astype(np.float32))
-    return np.where(mask[..., None], patch + gap, original)
+    gap = original - patch
+    tint = _spread(fixed * gap.clip(-TINT, TINT), fixed.astype(np.float32))
+    depth, (rows, columns) = ndimage.distance_transform_edt(~fixed[..., 0], return_indices=True)
+    feather = np.exp(-depth / (FEATHER * min(mask.shape)))[..., None]
+    return np.where(mask[..., None], patch + tint + feather * (gap - tint)[rows, columns], original)
