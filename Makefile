@@ -3,6 +3,9 @@ BIN := .venv/bin
 ECDM := $(BIN)/python infer.py
 DEMO := --run runs/demo --out outputs/demo
 
+# Python compiles the few modules that are used, on first import, and keeps them.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test
 
 demo: .venv/installed
@@ -20,9 +23,10 @@ test: .venv/installed-dev
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --no-deps torch-fidelity  # its Inception network needs no torchvision
 	touch $@

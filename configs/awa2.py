@@ -14,5 +14,5 @@ config = Config(
     batch_size=4,
     checkpoint_every=1000,
     optimiser=Optimiser(learning_rate=4e-3),
-    sampling=Sampling(steps=50, guidance=7.5),
+    sampling=Sampling(guidance=7.5),
 )

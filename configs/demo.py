@@ -5,12 +5,11 @@
 Takes about 5 minutes on 2 CPU cores. docs/results.md has its scores.
 """
 
-from ecdm_jax.config import Calibration, Config, Sampling, Sketchbirds
+from ecdm_jax.config import Calibration, Config, Sketchbirds
 
 config = Config(
     data=Sketchbirds(),
     backbone="builtin:sketchbirds",
     steps=800,
-    sampling=Sampling(steps=20),
     calibration=Calibration(timesteps=4, probe_images=2048, calibration_images=384),
 )

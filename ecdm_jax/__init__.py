@@ -1,7 +1,7 @@
 """Energy-Based Conceptual Diffusion Models in JAX.
 
-The public interface is the names below, `ecdm_jax.config` and the command line. `ECDM` and `train` import JAX, so
-they load on first use.
+The public interface is the names below, `ecdm_jax.config` and the command line. `ECDM`, `ECBM` and `train` import
+JAX, so they load on first use.
 """
 
 import importlib
@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from ecdm_jax.errors import InputError
 
 if TYPE_CHECKING:
+    from ecdm_jax.ecbm.model import ECBM
     from ecdm_jax.model import ECDM
     from ecdm_jax.training.train import train
 
-__all__ = ["ECDM", "InputError", "train"]
+__all__ = ["ECBM", "ECDM", "InputError", "train"]
 
-_HOMES = {"ECDM": "ecdm_jax.model", "train": "ecdm_jax.training.train"}
+_HOMES = {"ECBM": "ecdm_jax.ecbm.model", "ECDM": "ecdm_jax.model", "train": "ecdm_jax.training.train"}
 
 
 def __getattr__(name: str) -> Any:

@@ -68,6 +68,16 @@ class Vocabulary:
     def group_indices(self) -> list[list[int]]:
         return [[self.concepts.index(name) for name in group] for group in self.groups]
 
+    @property
+    def families(self) -> list[list[int]]:
+        """Concepts that a person corrects together: a group, or CUB's values of one attribute, such as wing colour."""
+        names = {name: alias.partition("::")[0] for alias, name in self.aliases if "::" in alias}
+        names |= {name: group[0] for group in self.groups for name in group}
+        members: dict[str, list[int]] = {}
+        for index, name in enumerate(self.concepts):
+            members.setdefault(names.get(name, name), []).append(index)
+        return list(members.values())
+
     def named(self, values: Iterable[Any]) -> dict[str, float]:
         return {name: float(value) for name, value in zip(self.concepts, values, strict=True)}
 

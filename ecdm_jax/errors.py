@@ -1,7 +1,9 @@
-"""The one exception that stands for a mistake in the input, and the hint that goes with a misspelt name."""
+"""The one exception that stands for a mistake in the input, and the wording of the commonest mistakes."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 
 
 class InputError(ValueError):
@@ -14,6 +16,30 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(name.casefold(), spellings, n=1, cutoff=0)
     hint = f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
     return InputError(f"Unknown {kind} {name!r}.{hint}")
+
+
+def require_range(settings: object, low: float, high: float, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        if not (math.isfinite(value) and low <= value <= high):
+            allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+            raise InputError(f"{name.replace('_', '-')} is {value}, but must be {allowed}.")
+
+
+def check_loading(preset: str | None, batch_size: int | None) -> None:
+    if preset not in (None, "paper"):
+        raise unknown_name("preset", str(preset), ["paper"])
+    if batch_size is not None and batch_size < 1:
+        raise InputError(f"The batch size is {batch_size}, but must be at least 1.")
+
+
+@contextlib.contextmanager
+def missing_extra(extra: str) -> Iterator[None]:
+    """Around the import of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f'This needs {error.name}. Install it with: pip install "ecdm-jax[{extra}]"') from error
 
 
 def first_line(error: BaseException) -> str:

@@ -10,9 +10,11 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from PIL import Image, ImageCms, ImageOps
 
+from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.errors import InputError, first_line
 
 Source = str | Path | Image.Image
+Images = Source | Iterable[Source]
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".ppm"}
 MAX_PIXELS = 150_000_000
@@ -23,7 +25,7 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not path.is_dir()
 
 
-def list_images(sources: Source | Iterable[Source]) -> list[Path | Image.Image]:
+def list_images(sources: Images) -> list[Path | Image.Image]:
     """Replace each folder by its images, sorted by name."""
     listed: list[Path | Image.Image] = []
     for source in [sources] if isinstance(sources, str | Path | Image.Image) else sources:
@@ -36,6 +38,23 @@ def list_images(sources: Source | Iterable[Source]) -> list[Path | Image.Image]:
         else:
             raise InputError(f"The folder {source} holds no images.")
     return listed
+
+
+def images_by_class(folder: Path, vocabulary: Vocabulary) -> dict[int | None, list[Path]]:
+    """The images in each class's sub-folder or, if there is none, those in `folder` itself under None."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder.")
+    found: dict[int | None, list[Path]] = {}
+    by_file_name = {safe_name(name): name for name in vocabulary.classes}  # not every name can be a folder's
+    for inner in sorted(folder.iterdir()):
+        if inner.is_dir() and inner.name[0] != "." and (images := sorted(filter(is_image, inner.iterdir()))):
+            found.setdefault(vocabulary.class_index(by_file_name.get(inner.name, inner.name)), []).extend(images)
+    loose = sorted(filter(is_image, folder.iterdir()))
+    if found and loose:
+        raise InputError(f"{loose[0]} is in no class's sub-folder. Move it into one, or away.")
+    if not (found or loose):
+        raise InputError(f"The folder {folder} holds no images.")
+    return found or {None: loose}
 
 
 def read_image(source: Source, background: str = "white") -> Image.Image:
@@ -105,8 +124,12 @@ def to_values(pixels: UInt8[np.ndarray, "*shape"]) -> Float[np.ndarray, "*shape"
     return pixels.astype(np.float32) / 127.5 - 1
 
 
+def to_pixels(values: Float[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:
+    return ((values + 1) * 127.5).round().clip(0, 255).astype(np.uint8)
+
+
 def to_image(values: Float[np.ndarray, "rows columns 3"]) -> Image.Image:
-    return Image.fromarray(((values + 1) * 127.5).round().clip(0, 255).astype(np.uint8))
+    return Image.fromarray(to_pixels(values))
 
 
 def safe_name(text: str) -> str:

@@ -1,14 +1,29 @@
 """How well probabilities agree with labels."""
 
 import dataclasses
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.stats import rankdata
+from scipy.special import betaincinv
 
 from ecdm_jax.concepts import Labels
 
 Probabilities = Float[np.ndarray, "images concepts"]
+
+SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+def exact_interval(count: float, total: int, tail: float) -> Interval:
+    """Clopper and Pearson's interval for a rate, with the probability `tail` on each side."""
+    low = betaincinv(count, total - count + 1, tail) if count > 0 else 0
+    high = betaincinv(count + 1, total - count, 1 - tail) if count < total else 1
+    return Interval(float(low), float(high))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +66,8 @@ def auroc(scores: np.ndarray, truth: np.ndarray) -> float | None:
     present, absent = int(truth.sum()), int((~truth).sum())
     if not (present and absent):
         return None
-    return float((rankdata(scores)[truth].sum() - present * (present + 1) / 2) / (present * absent))
+    beaten = sum(np.searchsorted(np.sort(scores[~truth]), scores[truth], side) for side in SIDES)
+    return float(np.sum(beaten) / (2 * present * absent))  # a tie counts half
 
 
 def calibration_error(probabilities: np.ndarray, truth: np.ndarray, bins: int = 10) -> float:

@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from ecdm_jax.concepts import Vocabulary
-from ecdm_jax.config import Config
+from ecdm_jax.config import Config, ECBMConfig
 from ecdm_jax.errors import InputError, first_line
 from ecdm_jax.storage import whole
 
 FORMAT = 1
 RUNS = Path("runs")
-READER = "reader"  # the checkpoint that calibration writes last, and that so marks a finished run
+KINDS: dict[str, Any] = {"ecdm": Config, "ecbm": ECBMConfig}
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
     folder: Path
-    config: Config
+    config: Any  # a Config or an ECBMConfig
     vocabulary: Vocabulary
-    backbone: dict[str, Any]  # its id and fingerprint
+    backbone: dict[str, Any]  # its id, its fingerprint, and the digests of its LoRAs
     data: dict[str, Any]  # its digest, the size of each split, and the concepts that it cannot tell apart
 
     @classmethod
@@ -35,16 +35,21 @@ class Run:
             stored = json.loads(path.read_bytes())
             if stored["format"] <= FORMAT:
                 vocabulary = Vocabulary(**{name: _tuples(value) for name, value in stored["vocabulary"].items()})
-                config = Config.from_json(stored["config"])
+                config = KINDS[stored["kind"]].from_json(stored["config"])
                 return cls(Path(folder), config, vocabulary, stored["backbone"], stored["data"])
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({type(error).__name__}: {first_line(error)}).") from error
         raise InputError(f"{path} has format {stored['format']}, and this version reads {FORMAT}. Upgrade ecdm-jax.")
 
-    def create(self) -> None:
+    def require_kind(self, kind: str) -> None:
+        if self.config.kind != kind:
+            found, wanted = self.config.kind.upper(), kind.upper()
+            raise InputError(f"{self.folder} is an {found} run, and this needs an {wanted} run. Choose one with --run.")
+
+    def write(self) -> None:
         stored = {
             "format": FORMAT,
-            "kind": "ecdm",
+            "kind": self.config.kind,
             "config": self.config.to_json(),
             "vocabulary": dataclasses.asdict(self.vocabulary),
             "backbone": self.backbone,
@@ -59,34 +64,51 @@ class Run:
 
     @property
     def steps(self) -> list[int]:
-        """The steps that have a checkpoint. Orbax gives a folder its final name only when it is complete."""
+        """The steps that have a checkpoint."""
         names = (path.name for path in (self.folder / "checkpoints").glob("*"))
         return sorted(int(name) for name in names if re.fullmatch(r"\d+", name))
 
     @property
+    def _calibration(self) -> Path:
+        return self._checkpoint(f"calibration-{self.config.steps}")
+
+    @property
     def finished(self) -> bool:
-        return self._checkpoint(READER).is_dir()
+        """Calibration is written last."""
+        return self._calibration.is_dir() and self.config.steps in self.steps
 
-    def save(self, name: int | str, arrays: Any) -> None:
-        """Write nested dicts of NumPy arrays as a checkpoint. Of the numbered ones, the newest two are kept."""
-        import orbax.checkpoint.experimental.v1 as ocp
+    def save_step(self, step: int, arrays: dict[str, Any]) -> None:
+        """The newest two steps are kept."""
+        from ecdm_jax import checkpoints
 
-        self._checkpoint(name).parent.mkdir(exist_ok=True)
-        ocp.save(self._checkpoint(name), arrays)
-        for step in self.steps[:-2]:
-            shutil.rmtree(self._checkpoint(step))
+        checkpoints.save(self._checkpoint(step), arrays)
+        for old in self.steps[:-2]:
+            shutil.rmtree(self._checkpoint(old), ignore_errors=True)  # another host may be at it too
 
-    def load(self, name: int | str | None = None) -> Any:
-        """A checkpoint's arrays; by default, those of the newest step."""
-        import orbax.checkpoint.experimental.v1 as ocp
+    def save_calibration(self, arrays: dict[str, Any]) -> None:
+        from ecdm_jax import checkpoints
 
-        if name is None and not self.steps:
+        if not self._calibration.is_dir():  # it outlives a last step that was damaged and is trained again
+            checkpoints.save(self._calibration, arrays)
+        for old in set(self._calibration.parent.glob("calibration-*")) - {self._calibration}:
+            shutil.rmtree(old, ignore_errors=True)
+
+    def load_step(self) -> dict[str, Any]:
+        """The arrays of the newest step."""
+        from ecdm_jax import checkpoints
+
+        if not (steps := self.steps):
             raise InputError(f"{self.folder} has no checkpoint yet. Run its train command again to continue it.")
-        path = self._checkpoint(self.steps[-1] if name is None else name)
-        try:
-            return ocp.load(path)
-        except Exception as error:  # Orbax and TensorStore raise many kinds, the bare Exception among them
-            raise InputError(f"The checkpoint {path} is damaged ({first_line(error)[:160]}).") from error
+        earlier = steps[-2] if len(steps) > 1 else 0
+        remedy = f"Move that folder away, and the run's train command continues from step {earlier}."
+        return checkpoints.load(self._checkpoint(steps[-1]), remedy)
+
+    def load_calibration(self) -> dict[str, Any]:
+        from ecdm_jax import checkpoints
+
+        if not self.finished:
+            raise InputError(f"{self.folder} has not finished training. Run its train command again to finish it.")
+        return checkpoints.load(self._calibration, "Move that folder away, and the run's train command rebuilds it.")
 
     def log(self, record: Mapping[str, float]) -> None:
         with (self.folder / "metrics.jsonl").open("a") as file:
@@ -100,12 +122,17 @@ class Run:
             scratch.write_text("".join(x for x in lines if x.endswith("\n") and json.loads(x)["step"] <= step))
 
 
-def newest_run() -> Path:
-    """The run under runs/ that was trained last."""
+def newest_run(kind: str | None = None) -> Path:
+    """The run under runs/ that was trained last; of this kind, if there is one."""
     folders = [path.parent for path in RUNS.glob("*/run.json")]
     if not folders:
         raise InputError("There is no run under runs/. Train one with `ecdm train --config demo`, or pass --run.")
-    return max(folders, key=lambda folder: max(path.stat().st_mtime for path in folder.glob("*.json*")))
+
+    def rank(folder: Path) -> tuple[bool, float]:
+        fits = f'"kind": "{kind}"'.encode() in (folder / "run.json").read_bytes()
+        return fits, max(path.stat().st_mtime for path in folder.glob("*.json*"))
+
+    return max(folders, key=rank)
 
 
 def _tuples(value: Any) -> Any:

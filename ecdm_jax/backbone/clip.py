@@ -11,9 +11,11 @@ from einops import rearrange
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from ecdm_jax.backbone.files import module_options, read_config
+from ecdm_jax.backbone.files import read_config
 
 States = Float[Array, "batch tokens width"]
+Ids = Int[Array, "batch tokens"]
+Added = Float[Array, "added width"] | None  # the embeddings of the ids beyond the vocabulary
 
 ACTIVATIONS = {
     "gelu": lambda x: jax.nn.gelu(x, approximate=False),
@@ -45,10 +47,14 @@ class _Part(nn.Module):
 
 class _Embeddings(_Part):
     @nn.compact
-    def __call__(self, ids: Int[Array, "batch tokens"]) -> States:
-        tokens = nn.Embed(self.sizes.vocab_size, self.sizes.hidden_size, name="token_embedding")
+    def __call__(self, ids: Ids, added: Added) -> States:
+        known = self.sizes.vocab_size
+        table = nn.Embed(known, self.sizes.hidden_size, name="token_embedding")
         positions = nn.Embed(self.sizes.max_position_embeddings, self.sizes.hidden_size, name="position_embedding")
-        return tokens(ids).astype(jnp.float32) + positions(jnp.arange(ids.shape[1]))
+        tokens = table(jnp.minimum(ids, known - 1)).astype(jnp.float32)
+        if added is not None:
+            tokens = jnp.where(ids[..., None] < known, tokens, added[jnp.maximum(ids - known, 0)])
+        return tokens + positions(jnp.arange(ids.shape[1]))
 
 
 class _Attention(_Part):
@@ -86,8 +92,8 @@ class _Encoder(_Part):
 
 class CLIP(_Part):
     @nn.compact
-    def __call__(self, ids: Int[Array, "batch tokens"]) -> States:
-        states = _Encoder(self.sizes, name="encoder")(_Embeddings(self.sizes, name="embeddings")(ids))
+    def __call__(self, ids: Ids, added: Added = None) -> States:
+        states = _Encoder(self.sizes, name="encoder")(_Embeddings(self.sizes, name="embeddings")(ids, added))
         return self.layer_norm("final_layer_norm")(states)
 
     @nn.nowrap
@@ -98,7 +104,7 @@ class CLIP(_Part):
 def clip_module(folder: Path) -> CLIP:
     supported = {"hidden_act": tuple(ACTIVATIONS), "model_type": ("clip_text_model",)}
     config = read_config(folder / "text_encoder" / "config.json", supported)
-    return CLIP(Sizes(**module_options(config, *(field.name for field in dataclasses.fields(Sizes)))))
+    return CLIP(Sizes(**{field.name: config.get(field.name, field.default) for field in dataclasses.fields(Sizes)}))
 
 
 class TextEncoder(struct.PyTreeNode):
@@ -106,7 +112,8 @@ class TextEncoder(struct.PyTreeNode):
 
     params: Any
     module: CLIP = struct.field(pytree_node=False)
+    added: Any = None
 
     @jax.jit
-    def __call__(self, ids: Int[Array, "batch tokens"]) -> States:
-        return self.module.apply({"params": self.params}, ids)  # type: ignore[return-value]
+    def __call__(self, ids: Ids) -> States:
+        return jnp.asarray(self.module.apply({"params": self.params}, ids, self.added))

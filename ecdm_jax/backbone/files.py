@@ -1,48 +1,62 @@
-"""Find a model's folder, read its configs, and refuse the options that we do not implement."""
+"""Find a model's files, read its configs, and refuse the options that we do not implement."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ecdm_jax.errors import InputError, first_line, unknown_name
 
 BUILTIN = {"builtin:sketchbirds": Path(__file__).parents[1] / "demo" / "sketchbirds"}
-WEIGHT_STEMS = {"unet": "diffusion_pytorch_model", "vae": "diffusion_pytorch_model", "text_encoder": "model"}
-WEIGHT_SUFFIXES = (".safetensors", ".fp16.safetensors")
+PARTS = ("unet", "vae", "text_encoder")
+PICKLES = (".ckpt", ".bin", ".pt", ".pth")
 
 
 def canonical_id(model: str) -> str:
-    """The name under which a run records its backbone: a folder's absolute path, or the id as given."""
-    folder = Path(model).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else model
+    """The name under which a run records a model: an absolute path, or the id as given."""
+    path = Path(model).expanduser()
+    return str(path.resolve()) if path.exists() else model
 
 
-def locate(model: str) -> Path:
-    """The folder of a built-in model, a local one, or a hub id (downloaded on first use)."""
+def weight_names(part: str) -> list[list[str]]:
+    """The files that may hold a part's weights, in order of preference. An index comes with its shards' pattern."""
+    stem, flax = ("diffusion_pytorch_model", "diffusion_flax_model") if part in PARTS[:2] else ("model", "flax_model")
+    return [
+        [f"{stem}.safetensors"],
+        [f"{stem}.safetensors.index.json", f"{stem}-?????-of-?????.safetensors"],
+        [f"{stem}.fp16.safetensors"],
+        [f"{stem}.safetensors.index.fp16.json", f"{stem}*fp16*.safetensors"],
+        [f"{flax}.msgpack"],
+    ]
+
+
+def locate(model: str, parts: Iterable[str] = PARTS) -> Path:
+    """A built-in model, a local folder or file, or a hub id. From the hub come the configs and the `parts`' weights."""
     if model.startswith("builtin:"):
         if model not in BUILTIN:
             raise unknown_name("built-in model", model, BUILTIN)
         return BUILTIN[model]
-    folder = Path(model).expanduser()
-    if folder.is_dir():
-        return folder
-    if folder.is_file():
-        raise InputError(f"The model {model} is a single file. Give a folder in diffusers' layout, or a hub id.")
-    if model.count("/") != 1 or model.startswith((".", "/", "~")):
-        raise InputError(f"No model at {model}: it is neither a folder nor a hub id of the form owner/name.")
-    return _download(model)
+    path = Path(model).expanduser()
+    if path.exists():
+        return path
+    if model.count("/") != 1 or model.startswith((".", "/", "~")) or path.suffix in (".safetensors", *PICKLES):
+        raise InputError(f"No model at {model}: it is neither a folder, a file nor a hub id of the form owner/name.")
+    return _download(model, parts)
 
 
-def _download(repository: str) -> Path:
+def _download(repository: str, parts: Iterable[str]) -> Path:
+    """With no network, the hub's client returns the copy that it has cached."""
     import httpx
     from huggingface_hub import snapshot_download
 
     try:
         folder = Path(snapshot_download(repository, allow_patterns=["*.json", "tokenizer/*"]))
-        for suffix in WEIGHT_SUFFIXES:  # the fp16 variant is fetched only where there is no other
-            if missing := [part for part in WEIGHT_STEMS if not _weight_files(folder, part)]:
-                snapshot_download(repository, allow_patterns=[f"{p}/{WEIGHT_STEMS[p]}{suffix}" for p in missing])
+        for part in parts:
+            at_hand = [names for names in weight_names(part) if (folder / part / names[0]).is_file()]
+            for patterns in at_hand or weight_names(part):
+                snapshot_download(repository, allow_patterns=[Path(part, name).as_posix() for name in patterns])
+                if (folder / part / patterns[0]).is_file():
+                    break
     except (OSError, ValueError, httpx.HTTPError) as error:
         hint = "Check the id and your access to it."
         if repository.startswith("stabilityai/stable-diffusion-2"):
@@ -54,18 +68,10 @@ def _download(repository: str) -> Path:
     return folder
 
 
-def _weight_files(folder: Path, part: str) -> list[Path]:
-    candidates = (folder / part / (WEIGHT_STEMS[part] + suffix) for suffix in WEIGHT_SUFFIXES)
-    return [path for path in candidates if path.is_file()]
-
-
-def weight_file(folder: Path, part: str) -> Path:
-    """The safetensors file of `unet`, `vae` or `text_encoder`. Pickled weights are never opened."""
-    if found := _weight_files(folder, part):
-        return found[0]
-    raise InputError(
-        f"{folder / part} has no {WEIGHT_STEMS[part]}.safetensors. "
-        "Pickled weights (.bin, .ckpt) are never read: save the pipeline again with diffusers' save_pretrained."
+def pickle_refused(path: Path) -> InputError:
+    return InputError(
+        f"{path} is a pickle, which can run code, so it is never opened. If you trust it, convert it with PyTorch:\n"
+        "t = torch.load(PATH, weights_only=True); safetensors.torch.save_file(t.get('state_dict', t), NEW.safetensors)"
     )
 
 
@@ -74,18 +80,8 @@ def read_config(path: Path, supported: Mapping[str, tuple[Any, ...]] | None = No
     try:
         config = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot read {path} ({first_line(error)}). Expected Stable Diffusion in diffusers' folder layout."
-        ) from error
+        raise InputError(f"Cannot read {path} ({first_line(error)}). Expected a model in the hub's layout.") from error
     for option, values in (supported or {}).items():
         if option in config and config[option] not in values:
-            raise InputError(
-                f"{path} sets {option}={config[option]!r}, which is not implemented. "
-                "Only Stable Diffusion 1.x and 2.x text-to-image models load."
-            )
+            raise InputError(f"{path} sets {option}={config[option]!r}, and only {values[0]!r} is implemented.")
     return config
-
-
-def module_options(config: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    """The named options that a config sets, with lists as tuples so that the Flax module is hashable."""
-    return {name: tuple(v) if isinstance(v := config[name], list) else v for name in names if name in config}

@@ -17,11 +17,11 @@ def attention_kernel(
     """cuDNN's fused attention wherever it works under `jax.grad` too. `capability` is None off CUDA.
 
     Its backward pass refuses odd lengths, which rules out cross-attention over 77 tokens, and heads wider than 128
-    (Stable Diffusion 1 has 160) need Hopper.
+    (Stable Diffusion 1 has 160) need Hopper or later.
     """
     if capability is None or capability < 8 or dtype not in (jnp.bfloat16, jnp.float16):
         return "xla"
-    widest = 256 if int(capability) == 9 else 128
+    widest = 256 if capability >= 9 else 128
     fits = head_width % 8 == 0 and head_width <= widest and queries % 2 == 0 and keys % 2 == 0
     return "cudnn" if fits else "xla"
 
@@ -48,20 +48,20 @@ def attention(
 def gated_gelu(layer: Any, states: Float[Array, "batch tokens width"]) -> Float[Array, "batch tokens inner"]:
     """The exact GELU, where the port uses the tanh approximation."""
     linear, gate = jnp.split(layer.proj(states), 2, axis=-1)
-    return linear * jax.nn.gelu(gate, approximate=False)
+    return linear * gate * (0.5 + 0.5 * jax.lax.erf(gate * 0.5**0.5))  # jax.nn.gelu goes through the slower erfc
 
 
 def group_norm(layer: nn.GroupNorm, states: Image, epsilon: float) -> Image:
-    """Reduces over pixels first and groups second, which keeps the channels contiguous. Statistics are float32."""
+    """One pass for both moments, in float32. It reduces over pixels first, which keeps the channels contiguous."""
     params, values = layer.variables["params"], states.astype(jnp.float32)
 
     def group_mean(x: Array) -> Array:
         groups = reduce(x.mean((1, 2)), "b (g c) -> b g", "mean", g=layer.num_groups)
         return jnp.repeat(groups, x.shape[-1] // groups.shape[-1], axis=-1)[:, None, None]
 
-    centred = values - group_mean(values)
-    scale = jax.lax.rsqrt(group_mean(centred**2) + epsilon) * params["scale"]
-    return (centred * scale + params["bias"]).astype(states.dtype)
+    mean = group_mean(values)
+    scale = jax.lax.rsqrt(jnp.maximum(group_mean(values**2) - mean**2, 0) + epsilon) * params["scale"]
+    return (values * scale + (params["bias"] - mean * scale)).astype(states.dtype)
 
 
 def upsample(layer: Any, states: Image, height: int, width: int) -> Float[Array, "batch rows columns channels"]:

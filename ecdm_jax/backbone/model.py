@@ -1,27 +1,35 @@
 """A Stable Diffusion model whose networks load when they are first used."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
+from ecdm_jax import hosts
 from ecdm_jax.backbone import files
 from ecdm_jax.backbone.clip import TextEncoder, clip_module
-from ecdm_jax.backbone.unet import UNet, parameter_shapes, unet_module
-from ecdm_jax.backbone.vae import VAE, vae_module
+from ecdm_jax.backbone.lora import Lora
+from ecdm_jax.backbone.prompts import Added, Tokenizer, read_embeddings
+from ecdm_jax.backbone.single_file import SingleFile
+from ecdm_jax.backbone.tensors import content_digest, folder_tensors
+from ecdm_jax.backbone.unet import UNet, unet_port
+from ecdm_jax.backbone.vae import VAE, vae_port
 from ecdm_jax.backbone.weights import Fingerprint, load_params
 from ecdm_jax.batching import in_batches
-from ecdm_jax.errors import InputError, first_line
-from ecdm_jax.storage import file_digest
+from ecdm_jax.errors import InputError
+from ecdm_jax.storage import digest
 
 log = logging.getLogger(__name__)
 
 MAX_SIDE = 2048
+CHUNK_PIXELS = 512**2  # that the autoencoder takes at once on each device
 SCHEDULER_SUPPORTED: dict[str, tuple[Any, ...]] = {
     "prediction_type": ("epsilon", "v_prediction"),
     "beta_schedule": ("scaled_linear", "linear"),
@@ -32,73 +40,110 @@ SCHEDULER_SUPPORTED: dict[str, tuple[Any, ...]] = {
 
 
 class Backbone:
-    """`model` is a hub id, a folder or `builtin:sketchbirds`. Precision `auto` is bfloat16 on an accelerator."""
+    """`model` is a hub id, a folder, a single file or `builtin:sketchbirds`. `auto` is bfloat16 on an accelerator.
 
-    def __init__(self, model: str, precision: str = "auto") -> None:
+    A single file takes its configs and tokenizer from the model `config`; else from `like`, if that has its widths;
+    else from the published model of its family.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        precision: str = "auto",
+        *,
+        config: str | None = None,
+        like: "Backbone | None" = None,
+        loras: Sequence[str] = (),
+        embeddings: Sequence[str] = (),
+        recompute: bool = False,
+    ) -> None:
         if precision == "auto":
             precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-        self.id, self.folder, self.dtype = files.canonical_id(model), files.locate(model), jnp.dtype(precision)
-        self.unet_module = unet_module(self.folder, self.dtype)
-        self.vae_module = vae_module(self.folder, self.dtype)
+        self.id, self.dtype, self.recompute = files.canonical_id(model), jnp.dtype(precision), recompute
+        self.folder = self._weights = files.locate(model)
+        self._file = SingleFile(self._weights) if self._weights.is_file() else None
+        if self._file:
+            self.folder = _configs_for(self._file, config, like)
+        elif config:
+            raise InputError(f"{model} has configs of its own. Another model's are only for a single file.")
+        self.unet_port, self.vae_port = unet_port(self.folder, self.dtype), vae_port(self.folder, self.dtype)
+        self.clip = clip_module(self.folder)
         self.scheduler = files.read_config(self.folder / "scheduler" / "scheduler_config.json", SCHEDULER_SUPPORTED)
+        if self._file and not config:
+            kind = self._file.prediction_type or self.scheduler.get("prediction_type", "epsilon")
+            self.scheduler["prediction_type"] = kind
+            log.info("%s is read with the configs in %s, predicting %s.", self._weights.name, self.folder, kind)
+        self.loras = [Lora.parse(text) for text in loras]
+        self._updates: dict[str, dict[str, list[Any]]] = {part: {} for part in files.PARTS}
+        for lora in self.loras:
+            for part, name, update in lora.updates({part: self.tensors(part) for part in ("unet", "text_encoder")}):
+                self._updates[part].setdefault(name, []).append(update)
+        self.added: Added = read_embeddings(embeddings, self.clip.sizes.hidden_size)
+
+    @property
+    def name(self) -> str:
+        return " + ".join([self.id, *map(str, self.loras), *self.added])
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What a run keeps, to know its backbone again."""
+        loras = sorted(lora.identity for lora in self.loras)
+        return {"id": self.id, "fingerprint": dataclasses.asdict(self.fingerprint), "loras": loras}
 
     @property
     def stride(self) -> int:
         """Pixels along one side of a latent cell."""
-        return 2 ** (len(self.vae_module.block_out_channels) - 1)
+        return 2 ** (len(self.vae_port["block_out_channels"]) - 1)
 
     def image_size(self, height: int | None = None, width: int | None = None) -> tuple[int, int]:
         """Height and width, checked. With one given the image is square; with neither, it has the model's own size."""
-        given = [side for side in (height, width) if side is not None] or [self.unet_module.sample_size * self.stride]
+        given = [side for side in (height, width) if side is not None] or [self.unet_port["sample_size"] * self.stride]
         for side in given:
             if side % self.stride or not 0 < side <= MAX_SIDE:
                 raise InputError(f"An image side of {side} px: use a multiple of {self.stride}, up to {MAX_SIDE}.")
         return given[0], given[-1]
 
     def latent_shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
-        return size[0] // self.stride, size[1] // self.stride, self.vae_module.latent_channels
+        return size[0] // self.stride, size[1] // self.stride, self.vae_port["latent_channels"]
 
     def batch_size(self, size: tuple[int, int]) -> int:
-        """Images to process at once: up to 8 on a CPU, and 4 of 512 px on an accelerator."""
+        """Images to process at once: on each device, up to 8 on a CPU and 4 of 512 px on an accelerator."""
         most, pixels = (8, 512**2) if jax.default_backend() == "cpu" else (64, 4 * 512**2)
-        return max(1, min(most, pixels // (size[0] * size[1])))
+        return max(1, min(most, pixels // (size[0] * size[1]))) * len(hosts.local_devices())
 
-    def load_params(self, part: str, template: Any) -> Any:
-        return load_params(files.weight_file(self.folder, part), template, self.dtype)
+    def tensors(self, part: str) -> Any:
+        if self._file:
+            return self._file.parts(self.unet_port, self.vae_port, self.clip.sizes.num_hidden_layers)[part]
+        return folder_tensors(self._weights, part)
+
+    def _load(self, part: str, template: Any) -> Any:
+        return load_params(self.tensors(part), template, self.dtype, f"The {part} of {self.id}", self._updates[part])
 
     @functools.cached_property
     def unet(self) -> UNet:
-        return UNet(self.load_params("unet", parameter_shapes(self.unet_module)), self.unet_module)
+        return UNet(self._load("unet", self.unet_port.parameter_shapes()), self.unet_port, self.recompute)
 
     @functools.cached_property
     def vae(self) -> VAE:
-        return VAE(self.load_params("vae", parameter_shapes(self.vae_module)), self.vae_module)
+        return VAE(self._load("vae", self.vae_port.parameter_shapes()), self.vae_port)
 
     @functools.cached_property
     def text_encoder(self) -> TextEncoder:
-        module = clip_module(self.folder)
-        return TextEncoder(self.load_params("text_encoder", module.parameter_shapes()), module)
+        added = np.concatenate(list(self.added.values())) if self.added else None
+        return TextEncoder(self._load("text_encoder", self.clip.parameter_shapes()), self.clip, added)
 
     @functools.cached_property
-    def fingerprint(self) -> Fingerprint:
-        return Fingerprint.of(files.weight_file(self.folder, part) for part in files.WEIGHT_STEMS)
+    def tokenize(self) -> Tokenizer:
+        sizes = self.clip.sizes
+        return Tokenizer(self.folder / "tokenizer", sizes.vocab_size, sizes.max_position_embeddings, self.added)
 
-    @property
-    def encoder_key(self) -> tuple[str, ...]:
-        """Changes whenever `encode` would give other latents."""
-        files_read = (files.weight_file(self.folder, "vae"), self.folder / "vae" / "config.json")
-        return (*map(file_digest, files_read), self.dtype.name)
-
-    def encode(
-        self, pixels: Float[np.ndarray, "batch rows columns 3"]
-    ) -> Float[np.ndarray, "batch height width depth"]:
-        return in_batches(self.vae.encode, pixels, size=self.batch_size(pixels.shape[1:3]))
-
-    def decode(
-        self, latents: Float[np.ndarray, "batch height width depth"]
-    ) -> Float[np.ndarray, "batch rows columns 3"]:
-        height, width = (side * self.stride for side in latents.shape[1:3])
-        return in_batches(self.vae.decode, latents, size=self.batch_size((height, width)))
+    def with_words(self, added: Added) -> "Backbone":
+        """The same networks, with these textual-inversion tokens."""
+        other = object.__new__(Backbone)
+        vars(other).update(vars(self), added=added)
+        other.release("tokenize")
+        other.text_encoder = self.text_encoder.replace(added=np.concatenate(list(added.values())))
+        return other
 
     def release(self, *networks: str) -> None:
         """Free the memory of networks that are no longer needed. They load again on their next use."""
@@ -106,30 +151,44 @@ class Backbone:
             vars(self).pop(name, None)
 
     @functools.cached_property
-    def tokenizer(self) -> Any:
-        from transformers import CLIPTokenizer
+    def fingerprint(self) -> Fingerprint:
+        """Of the weights before any LoRA."""
+        return Fingerprint.of(map(self.tensors, files.PARTS))
 
-        folder = self.folder / "tokenizer"
-        if not any((folder / name).is_file() for name in ("vocab.json", "tokenizer.json")):
-            raise InputError(f"{folder} has no vocab.json or tokenizer.json.")
-        try:
-            return CLIPTokenizer.from_pretrained(folder)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot read the tokenizer in {folder} ({first_line(error)}).") from error
+    @property
+    def encoder_key(self) -> str:
+        """Changes whenever `encode` would give other latents."""
+        return digest([content_digest(self.tensors("vae")), self.vae_port.options, self.dtype.name])
 
-    def tokenize(self, prompts: Sequence[str]) -> Int[np.ndarray, "prompts tokens"]:
-        length = min(self.tokenizer.model_max_length, self.text_encoder.module.sizes.max_position_embeddings)
-        tokens = self.tokenizer(list(prompts), padding="max_length", max_length=length, truncation=True)
-        if cut := [prompt for prompt, row in zip(prompts, tokens.encodings, strict=True) if row.overflowing]:
-            log.warning("%d prompt(s) were cut to the model's %d tokens, such as %r.", len(cut), length, cut[0])
-        return np.array(tokens.input_ids, np.int32)
+    def _chunk(self, rows: int, columns: int) -> int:
+        return min(
+            self.batch_size((rows, columns)), max(1, CHUNK_PIXELS // (rows * columns)) * len(hosts.local_devices())
+        )
+
+    def encode(
+        self, pixels: Float[np.ndarray, "batch rows columns 3"]
+    ) -> Float[np.ndarray, "batch height width depth"]:
+        return in_batches(self.vae.encode, pixels, size=self._chunk(*pixels.shape[1:3]))
+
+    def decode(
+        self, latents: Float[np.ndarray, "batch height width depth"], label: str | None = None
+    ) -> Float[np.ndarray, "batch rows columns 3"]:
+        size = self._chunk(*(side * self.stride for side in latents.shape[1:3]))
+        return in_batches(self.vae.decode, latents, size=size, label=label)
 
     def embed(self, prompts: Sequence[str]) -> Float[np.ndarray, "prompts tokens width"]:
-        """The context that the UNet attends to, for each prompt."""
-        return in_batches(self.text_encoder, self.tokenize(prompts), size=8)
+        """The context that the UNet attends to, for each prompt. One batch size serves all, so CLIP compiles once."""
+        ids = self.tokenize(prompts)
+        return in_batches(self.text_encoder, np.resize(ids, (max(len(ids), 8), ids.shape[1])), size=8)[: len(ids)]
 
     def pool(self, prompts: Sequence[str]) -> Float[np.ndarray, "prompts width"]:
         """CLIP's summary of each prompt: its state at the first end token."""
-        ids = self.tokenize(prompts)
-        ends = (ids == self.tokenizer.eos_token_id).argmax(axis=1)
-        return in_batches(lambda rows, end: self.text_encoder(rows)[np.arange(len(end)), end], ids, ends, size=8)
+        ends = (self.tokenize(prompts) == self.tokenize.end).argmax(axis=1)
+        return self.embed(prompts)[np.arange(len(prompts)), ends]
+
+
+def _configs_for(file: SingleFile, config: str | None, like: Backbone | None) -> Path:
+    widths = like and (like.unet_port["block_out_channels"][-1], like.unet_port["cross_attention_dim"])
+    if like and not config and widths == (file.unet_width, file.context_width):
+        return like.folder
+    return files.locate(config or file.base, parts=())

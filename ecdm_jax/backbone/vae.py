@@ -5,39 +5,42 @@ from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
 from ecdm_jax.backbone import layers
-from ecdm_jax.backbone.files import module_options, read_config
+from ecdm_jax.backbone.ports import Options, Port
+from ecdm_jax.programs import per_image
 
-SUPPORTED: dict[str, tuple[Any, ...]] = {
-    "_class_name": ("AutoencoderKL", "FlaxAutoencoderKL"),
-    "act_fn": ("silu", "swish"),
-    "in_channels": (3,),
-    "out_channels": (3,),
-    "latents_mean": (None,),
-    "latents_std": (None,),
-    "shift_factor": (None, 0),
-}
-OPTIONS = (
-    "block_out_channels",
-    "down_block_types",
-    "latent_channels",
-    "layers_per_block",
-    "norm_num_groups",
-    "scaling_factor",
-    "up_block_types",
+OPTIONS = Options(
+    passed={
+        "block_out_channels": (128, 256, 512, 512),
+        "down_block_types": ("DownEncoderBlock2D",) * 4,
+        "latent_channels": 4,
+        "layers_per_block": 2,
+        "norm_num_groups": 32,
+        "scaling_factor": 0.18215,
+        "up_block_types": ("UpDecoderBlock2D",) * 4,
+    },
+    fixed={
+        "_class_name": ("AutoencoderKL", "FlaxAutoencoderKL"),
+        "act_fn": ("silu", "swish"),
+        "in_channels": (3,),
+        "out_channels": (3,),
+        "latents_mean": (None,),
+        "latents_std": (None,),
+        "mid_block_add_attention": (True,),
+        "shift_factor": (None, 0),
+        "use_post_quant_conv": (True,),
+        "use_quant_conv": (True,),
+    },
+    inert=("sample_size", "force_upcast"),  # the latter guards float16's range, and bfloat16 has float32's
 )
 
 
-def vae_module(folder: Path, dtype: Any) -> Any:
-    from ecdm_jax.backbone import ports
-
-    config = read_config(folder / "vae" / "config.json", SUPPORTED)
-    return ports.FlaxAutoencoderKL(**module_options(config, *OPTIONS), dtype=dtype)
+def vae_port(folder: Path, dtype: Any) -> Port:
+    return Port.read("FlaxAutoencoderKL", folder / "vae" / "config.json", OPTIONS, dtype)
 
 
 def _intercept(original: Callable[..., Any], args: Any, kwargs: Any, call: Any) -> Any:
@@ -50,18 +53,17 @@ class VAE(struct.PyTreeNode):
     """Calls the port's inner networks, because its own `decode` guesses the layout from the shape."""
 
     params: Any
-    module: Any = struct.field(pytree_node=False)
+    port: Port = struct.field(pytree_node=False)
 
-    @jax.jit
+    @per_image("pixels", stored=True)
     def encode(self, pixels: Float[Array, "batch rows columns 3"]) -> Float[Array, "batch height width channels"]:
         """The posterior's mean. Stable Diffusion's posterior is nearly a point, so nothing is sampled."""
         moments = self._apply(lambda vae: vae.quant_conv(vae.encoder(pixels)))
-        return moments[..., : self.module.latent_channels] * self.module.scaling_factor
+        return moments[..., : self.port["latent_channels"]] * self.port["scaling_factor"]
 
-    @jax.jit
+    @per_image("latents", stored=True)
     def decode(self, latents: Float[Array, "batch height width channels"]) -> Float[Array, "batch rows columns 3"]:
-        return self._apply(lambda vae: vae.decoder(vae.post_quant_conv(latents / self.module.scaling_factor)))
+        return self._apply(lambda vae: vae.decoder(vae.post_quant_conv(latents / self.port["scaling_factor"])))
 
     def _apply(self, method: Callable[[Any], Array]) -> Array:
-        with nn.intercept_methods(_intercept):
-            return self.module.apply({"params": self.params}, method=method).astype(jnp.float32)
+        return self.port.apply(self.params, _intercept, method=method).astype(jnp.float32)

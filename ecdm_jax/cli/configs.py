@@ -7,7 +7,7 @@ import runpy
 from collections.abc import Sequence
 from pathlib import Path
 
-from ecdm_jax.config import Config
+from ecdm_jax.config import Config, ECBMConfig
 from ecdm_jax.errors import InputError, first_line, unknown_name
 
 PACKAGE = Path(__file__).parents[1]
@@ -19,7 +19,7 @@ def packaged_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
 
-def load_config(name: str) -> Config:
+def load_config(name: str) -> Config | ECBMConfig:
     """The `config` of a Python file, or of the packaged file with this name."""
     path, packaged = Path(name), packaged_configs()
     if not path.is_file():
@@ -30,19 +30,21 @@ def load_config(name: str) -> Config:
         config = runpy.run_path(str(path)).get("config")
     except Exception as error:  # the user's own code
         raise InputError(f"The config {path} failed: {type(error).__name__}: {first_line(error)}") from error
-    if not isinstance(config, Config):
+    if not isinstance(config, Config | ECBMConfig):
         raise InputError(f"The config {path} must set `config = Config(...)`, as configs/demo.py does.")
     return config
 
 
-def with_flags(config: Config, flags: Sequence[str], command: str) -> Config:
+def with_flags(config: Config | ECBMConfig, flags: Sequence[str], command: str) -> Config | ECBMConfig:
     """tyro gives every field a flag. It draws a box round a mistake, which is cut here to one line."""
     import tyro
 
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
-            return tyro.cli(Config, default=config, args=flags, prog=command, config=(tyro.conf.AvoidSubcommands,))
+            return tyro.cli(
+                type(config), default=config, args=flags, prog=command, config=(tyro.conf.AvoidSubcommands,)
+            )
     except SystemExit as stop:
         if not stop.code:
             raise

@@ -3,35 +3,49 @@
 import contextlib
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 
 from ecdm_jax import progress
 from ecdm_jax.cli.arguments import build_parser
 from ecdm_jax.errors import InputError
-from ecdm_jax.storage import cache_folder
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """`argv` starts with the command's name, and defaults to the process's own arguments."""
     try:
         arguments, flags = build_parser().parse_known_args(argv)
-        with _speaking():
+        with _speaking(), _memory_advice(arguments.command):
             if arguments.command in ("train", "check"):
                 from ecdm_jax.cli import training
 
                 return getattr(training, arguments.command)(arguments, flags)
             if flags:
                 raise InputError(f"Unknown argument {flags[0]}. See ecdm {arguments.command} --help.")
-            from ecdm_jax.cli import jobs
+            from ecdm_jax.cli import jobs, reviews
 
-            return getattr(jobs, arguments.command)(arguments)
+            name = arguments.command.replace("-", "_")
+            return getattr(reviews if hasattr(reviews, name) else jobs, name)(arguments)
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+
+
+@contextlib.contextmanager
+def _memory_advice(command: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not (isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|Out of memory", str(error))):
+            raise
+        advice = "Lower --batch-size, to 1 if need be."
+        if command in ("train", "check"):
+            advice = "Lower --batch-size, or keep it and raise --accumulate. For ECDM, --recompute saves more."
+        raise InputError(f"Out of memory. {advice}") from error
 
 
 class _Formatter(logging.Formatter):
@@ -43,7 +57,6 @@ class _Formatter(logging.Formatter):
 def _speaking() -> Iterator[None]:
     """Our notes and progress bars go to stderr, and the libraries' chatter goes nowhere."""
     if "jax" not in sys.modules:  # the process is ours
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "jax"))
         os.environ.setdefault("USE_TORCH", "0")  # diffusers would spend seconds on importing an installed PyTorch
     logging.getLogger("absl").setLevel(logging.ERROR)
     log, handler = logging.getLogger("ecdm_jax"), logging.StreamHandler()

@@ -1,4 +1,4 @@
-"""The commands that use a trained run."""
+"""The commands that give a result for each image or class."""
 
 import logging
 from argparse import Namespace
@@ -6,64 +6,20 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from ecdm_jax.cli import tables
+from ecdm_jax.cli.opening import open_model, out_folder, readable
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import list_images, read_image, read_mask, safe_name
-from ecdm_jax.model import ECDM
+from ecdm_jax.images import read_mask, safe_name
 from ecdm_jax.report import audits, records
-from ecdm_jax.report.files import check_folder, save_image, save_json
-from ecdm_jax.runs import newest_run
-from ecdm_jax.tasks.intervene import SWEEP
+from ecdm_jax.report.files import save_csv, save_image, save_json
+from ecdm_jax.tasks.results import SWEEP
 
 log = logging.getLogger(__name__)
 
-NOT_FOR_THE_JOB = {
-    "command",
-    "images",
-    "run",
-    "backbone",
-    "network",
-    "preset",
-    "batch_size",
-    "json",
-    "out",
-    "audit",
-    "worst",
-}
-
-
-def _open(arguments: Namespace) -> tuple[ECDM, dict[str, Any]]:
-    """The run, and the flags that its method takes under the same names."""
-    if "out" in arguments:
-        check_folder(_out(arguments))
-    run = arguments.run or newest_run()
-    if arguments.run is None:
-        log.info("Using the newest run, %s.", run)
-    loading = {name: getattr(arguments, name) for name in ("backbone", "preset", "batch_size")}
-    options = {name: x for name, x in vars(arguments).items() if name not in NOT_FOR_THE_JOB and x is not None}
-    return ECDM.load(run, networks=arguments.network, **loading), options
-
-
-def _out(arguments: Namespace) -> Path:
-    return arguments.out or Path("outputs") / arguments.command
-
-
-def _readable(sources: Sequence[Path]) -> tuple[list[Any], int]:
-    """The images that can be read, and the exit status. Each of the others is named, and the job goes on."""
-    good, errors = [], []
-    for path in list_images(sources):
-        try:
-            read_image(path)
-            good.append(path)
-        except InputError as error:
-            errors.append(error)
-    for fault in errors if good else errors[:-1]:
-        log.warning("%s Skipped.", fault)
-    if errors and not good:
-        raise errors[-1]
-    return good, 2 if errors else 0
+REPORTED = 100  # images in the report of debug
 
 
 def _finish(
@@ -78,8 +34,8 @@ def _finish(
     if figure:
         from ecdm_jax.report import figures  # matplotlib takes a second to import
 
-        save_json(document, _out(arguments) / "report" / f"{arguments.command}.json")
-        path = save_image(figure(figures), _out(arguments) / "report" / f"{arguments.command}.png")
+        save_json(document, out_folder(arguments) / "report" / f"{arguments.command}.json")
+        path = save_image(figure(figures), out_folder(arguments) / "report" / f"{arguments.command}.png")
         log.info("The figure is in %s.", path)
     if arguments.json:
         tables.print_json(document)
@@ -88,22 +44,47 @@ def _finish(
 
 
 def _save_drawn(arguments: Namespace, results: Sequence[Any]) -> list[Path]:
-    return [save_image(result.image, _out(arguments) / records.drawn_name(result)) for result in results]
+    return [save_image(result.image, out_folder(arguments) / records.drawn_name(result)) for result in results]
 
 
 def _save_changed(arguments: Namespace, results: Sequence[Any], suffixes: list[str]) -> list[Path]:
     names = (f"{Path(result.source).stem[:100]}-{suffixes[i % len(suffixes)]}.png" for i, result in enumerate(results))
-    return [save_image(result.image, _out(arguments) / name) for result, name in zip(results, names, strict=True)]
+    return [save_image(result.image, out_folder(arguments) / name) for result, name in zip(results, names, strict=True)]
 
 
 def concepts(arguments: Namespace) -> int:
-    model, options = _open(arguments)
-    _finish(arguments, [model.concepts(**options)], [None], lambda results, _: tables.print_marginals(results[0]), None)
+    model, options = open_model(arguments, kind=None)
+    result = model.concepts(**options)
+    if not arguments.pairs:
+        _finish(arguments, [result], [None], lambda *_: tables.print_marginals(result), None)
+        return 0
+    if arguments.settings:
+        raise InputError("--pairs sets each concept in turn: leave out --set.")
+    from ecdm_jax.report import figures
+
+    names, folder = model.concept_names, out_folder(arguments) / "report"
+    pairs = {name: model.concepts(**options | {"settings": {name: 1}}).concepts for name in names}
+    matrix = np.array([list(row.values()) for row in pairs.values()])
+    save_csv(
+        [["given", *names], *([name, *row] for name, row in zip(names, matrix, strict=True))], folder / "pairs.csv"
+    )
+    log.info("The map is in %s.", save_image(figures.pairs(names, matrix, result.class_name), folder / "pairs.png"))
+    if arguments.json:
+        tables.print_json({"results": [records.record(result) | {"pairs": pairs}]})
+    else:
+        tables.print_marginals(result)
     return 0
 
 
+def predict(arguments: Namespace) -> int:
+    images, status = readable(arguments.images)
+    model, options = open_model(arguments, kind="ecbm")
+    _finish(arguments, model.predict(images, **options), images, tables.print_predictions, None)
+    return status
+
+
 def generate(arguments: Namespace) -> int:
-    model, options = _open(arguments)
+    model, options = open_model(arguments)
     results = model.generate(**options)
     _finish(
         arguments, results, _save_drawn(arguments, results), tables.print_made, lambda draw: draw.generated(results)
@@ -112,11 +93,24 @@ def generate(arguments: Namespace) -> int:
 
 
 def interpret(arguments: Namespace) -> int:
-    images, status = _readable(arguments.images)
-    model, options = _open(arguments)
+    images, status = readable(arguments.images)
+    model, options = open_model(arguments)
     results = getattr(model, arguments.command)(images or None, **options)
+    paths, folder = images or _save_drawn(arguments, results), out_folder(arguments) / "report"
+    if arguments.heat_maps:
+        from ecdm_jax.report import figures
+
+        log.info("The heat maps are in %s.", save_image(figures.heat_maps(results), folder / "heat-maps.png"))
+    if arguments.command == "debug":
+        from ecdm_jax.report.pages import save_page
+
+        worst = sorted(range(len(results)), key=lambda i: -sum(pair.gap for pair in results[i].disagreements))[
+            :REPORTED
+        ]
+        content = {"results": [results[i] for i in worst], "paths": [paths[i] for i in worst], "total": len(results)}
+        log.info("The report is %s.", save_page("debug", folder / "debug.html", **content))
     figure = None if images and not arguments.out else lambda draw: draw.readings(results)
-    _finish(arguments, results, images or _save_drawn(arguments, results), tables.print_readings, figure)
+    _finish(arguments, results, paths, tables.print_readings, figure)
     return status
 
 
@@ -130,8 +124,8 @@ def intervene(arguments: Namespace) -> int:
         raise InputError(
             "--from corrects each image for its own faults: leave out --class, --prompt, --set and --sweep."
         )
-    images, status = _readable(arguments.images)
-    model, options = _open(arguments)
+    images, status = readable(arguments.images)
+    model, options = open_model(arguments)
     if arguments.audit:
         worst = audits.worst_images(arguments.audit, arguments.worst)
         results = [model.intervene(**options | faults)[0] for faults in worst]
@@ -146,22 +140,9 @@ def intervene(arguments: Namespace) -> int:
 
 def impute(arguments: Namespace) -> int:
     mask = read_mask(arguments.mask)
-    images, status = _readable(arguments.images)
-    model, options = _open(arguments)
+    images, status = readable(arguments.images)
+    model, options = open_model(arguments)
     results = model.impute(images, **options)
     paths = _save_changed(arguments, results, ["imputed"])
     _finish(arguments, results, paths, tables.print_made, lambda draw: draw.imputed(results, mask))
     return status
-
-
-def audit(arguments: Namespace) -> int:
-    audits.require_unused(_out(arguments))
-    model, options = _open(arguments)
-    result = model.audit(**options)
-    document = audits.write_audit(result, _out(arguments))
-    log.info("The images, audit.csv and audit.png are in %s.", _out(arguments))
-    if arguments.json:
-        tables.print_json(document)
-    else:
-        tables.print_audit(result)
-    return 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +12,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ecdm_jax.report import audits
+from ecdm_jax.report import tables as plain
+
 if TYPE_CHECKING:
     from ecdm_jax.data.diagnosis import DataReport
     from ecdm_jax.metrics import Score
-    from ecdm_jax.tasks.results import Audit, Diagnosis, Interpretation, Intervention, Result
+    from ecdm_jax.tasks.results import Audit, Diagnosis, Interpretation, Intervention, Prediction, Result
+    from ecdm_jax.training.trial import Trial
 
 LISTED = 20  # files or concepts named in full; --json has them all
 
@@ -31,10 +36,10 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for name in header:
         table.add_column(Text(name), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text("-" if x is None else f"{x:.2f}" if isinstance(x, float) else str(x)) for x in row))
+    for row in plain.Table.of(title, header, rows).rows:
+        table.add_row(*map(Text, row))
     print(f"\n{title}")
-    Console().print(table)
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
 def _bar(probability: float) -> str:
@@ -52,11 +57,21 @@ def print_marginals(result: Result) -> None:
     print_table(title, ("concept", "probability", ""), [(name, p, _bar(p)) for name, p in result.concepts.items()])
 
 
-def print_made(results: Sequence[Result], paths: Sequence[Any]) -> None:
-    def shown(result: Result) -> str:
-        return ", ".join(name if p > 0.9 else f"{name} {p:.2f}" for name, p in result.concepts.items() if p > 0.1)
+def _likely(probabilities: Mapping[str, float]) -> str:
+    return ", ".join(name if p > 0.9 else f"{name} {p:.2f}" for name, p in probabilities.items() if p > 0.1)
 
-    rows = [(path, result.class_name, shown(result)) for result, path in zip(results, paths, strict=True)]
+
+def print_predictions(results: Sequence[Prediction], paths: Sequence[Any]) -> None:
+    ranked = (dict(sorted(result.classes.items(), key=lambda pair: -pair[1])) for result in results)
+    rows = [
+        (path, _likely(classes) or x.class_name, _likely(x.concepts))
+        for x, classes, path in zip(results, ranked, paths, strict=True)
+    ]
+    print_table(f"Variant {results[0].variant}", ("image", "class", "concepts"), rows)
+
+
+def print_made(results: Sequence[Result], paths: Sequence[Any]) -> None:
+    rows = [(path, result.class_name, _likely(result.concepts)) for result, path in zip(results, paths, strict=True)]
     print_table(f"Variant {results[0].variant}", ("image", "class", "concepts"), rows)
 
 
@@ -104,18 +119,23 @@ def print_edits(results: Sequence[Intervention], paths: Sequence[Any]) -> None:
 
 
 def print_audit(audit: Audit) -> None:
-    rows = [
-        (r.class_name, r.concept, r.expected, r.observed, f"{r.low:.2f} to {r.high:.2f}", r.instead)
-        for r in audit.findings
-    ]
-    title = f"{len(rows)} finding(s) in {len(audit.samples)} images of {audit.model}"
-    header = ("class", "concept", "expected", "observed", "interval", "drawn instead")
-    print_table(f"{title} (method {audit.method}, variant {audit.variant})", header, rows)
+    findings, trust = audits.findings_table(audit), audits.trust_table(audit)
+    title = f"{len(findings.rows)} finding(s) in {len(audit.samples)} images of {audit.model}"
+    title += f", against {audit.against}" if audit.against else ""
+    if any(record.verified for record in audit.reader.values()):
+        print_table(trust.title, trust.header, trust.rows)
+    print_table(f"{title} (method {audit.method}, variant {audit.variant})", findings.header, findings.rows)
     for rate in audit.findings if audit.adherence else ():
         say(f"Asked for {rate.concept}, got " + (rate.instead or f"it in {rate.observed:.0%} of the images") + ".")
     for reason in sorted({str(rate.reason) for rate in audit.cannot_tell}):
         names = dict.fromkeys(rate.concept for rate in audit.cannot_tell if rate.reason == reason)
         say(f"Cannot tell ({reason}): {', '.join(names)}")
+
+
+def print_trial(trial: Trial) -> None:
+    say(f"\nOn {trial.devices} x {trial.device}, after {trial.compile_seconds:.0f} s of compiling:")
+    say(f"{trial.seconds_per_step:.3f} s a step, so {trial.projected_seconds / 60:.1f} minutes of training.")
+    say(f"Peak memory: {trial.peak_memory_gb:.1f} GB.")
 
 
 def print_data_report(report: DataReport) -> None:

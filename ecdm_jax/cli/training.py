@@ -7,13 +7,14 @@ from pathlib import Path
 
 from ecdm_jax.cli import tables
 from ecdm_jax.cli.configs import load_config, with_flags
-from ecdm_jax.config import Config
+from ecdm_jax.cli.opening import join_hosts
+from ecdm_jax.config import Config, ECBMConfig
 from ecdm_jax.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
-def _config(arguments: Namespace, flags: list[str]) -> Config:
+def _config(arguments: Namespace, flags: list[str]) -> Config | ECBMConfig:
     if {"-h", "--help"} & set(flags):
         print(arguments.usage())
     elif arguments.config is None:
@@ -24,15 +25,19 @@ def _config(arguments: Namespace, flags: list[str]) -> Config:
 
 def train(arguments: Namespace, flags: list[str]) -> int:
     config = _config(arguments, flags)
+    join_hosts(arguments)
+    from ecdm_jax import hosts
     from ecdm_jax.runs import RUNS
     from ecdm_jax.tasks.trained import Trained
     from ecdm_jax.training.train import train as train_run
 
     name = Path(arguments.config).stem + ("-paper" if arguments.preset else "")
     run = train_run(config, arguments.out or RUNS / name)
-    trained = Trained(run.folder, networks=(config.method.concept_network, config.method.mapping_network))
-    tables.print_scores(dict(zip(run.vocabulary.concepts, trained.scores, strict=True)))
-    tables.say(f"The run is in {run.folder}.")
+    if isinstance(config, Config):
+        scores = Trained(run.folder, networks=(config.method.concept_network, config.method.mapping_network)).scores
+        if hosts.is_first():
+            tables.print_scores(dict(zip(run.vocabulary.concepts, scores, strict=True)))
+    tables.say(f"The run is in {run.folder}. `ecdm evaluate` scores it.")
     return 0
 
 
@@ -42,11 +47,18 @@ def check(arguments: Namespace, flags: list[str]) -> int:
     from ecdm_jax.data.diagnosis import DataReport
     from ecdm_jax.data.sources import load_catalogue
 
-    report = DataReport.of(load_catalogue(config.data))
+    catalogue, trial = load_catalogue(config.data), None
+    report = DataReport.of(catalogue)
+    if arguments.device and not report.unreadable:
+        from ecdm_jax.training.trial import try_training
+
+        trial = try_training(config, catalogue)
     if arguments.json:
-        tables.print_json(dataclasses.asdict(report))
+        tables.print_json(dataclasses.asdict(report) | ({"device": dataclasses.asdict(trial)} if trial else {}))
     else:
         tables.print_data_report(report)
+        if trial:
+            tables.print_trial(trial)
     for warning in report.warnings:
         log.warning(warning)
     if report.unreadable:

@@ -48,7 +48,7 @@ def _extract(path: Path, folder: Path) -> None:
         raise InputError(f"{path} is not a folder or a whole tar or zip archive ({first_line(error)}).") from error
 
 
-def download(url: str, size: int, sha256: str) -> Path:
+def download(url: str, size: int, sha256: str, remedy: str) -> Path:
     def fetch(path: Path) -> None:
         try:
             with urllib.request.urlopen(url, timeout=60) as response, path.open("wb") as file:  # noqa: SIM117
@@ -56,10 +56,10 @@ def download(url: str, size: int, sha256: str) -> Path:
                     while chunk := response.read(1 << 20):
                         advance(file.write(chunk))
         except OSError as error:
-            raise InputError(f"Cannot download {url} ({first_line(error)}). Pass a copy as --data.path.") from error
+            raise InputError(f"Cannot download {url} ({first_line(error)}).\nTry again, or {remedy}.") from error
         if file_digest(path) != sha256:
             path.unlink()
-            raise InputError(f"The download of {url} has the wrong checksum. Try again, or pass a copy as --data.path.")
+            raise InputError(f"The download of {url} has the wrong checksum. Try again, or {remedy}.")
 
     return cached("downloads", sha256[:32], fetch)
 

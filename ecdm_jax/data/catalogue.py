@@ -12,7 +12,7 @@ from PIL import Image
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Data
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import read_image
+from ecdm_jax.images import Source, read_image
 from ecdm_jax.storage import file_digest
 
 SPLITS = ("train", "calibration", "test")
@@ -30,7 +30,7 @@ class Drawn:
 Picture = Path | Drawn
 
 
-def open_picture(picture: Picture) -> Image.Image:
+def open_picture(picture: Source | Drawn) -> Image.Image:
     return picture.draw() if isinstance(picture, Drawn) else read_image(picture)
 
 
@@ -53,6 +53,20 @@ class Catalogue:
 
     def labels_of(self, rows: Int[np.ndarray, " chosen"]) -> Labels:
         return Labels(self.labels.values[rows], self.labels.known[rows])
+
+    def members(self) -> list[np.ndarray]:
+        """The training rows of each class. With no classes, all are one."""
+        training = self.rows("train")
+        return [training[self.classes[training] == label] for label in range(max(1, len(self.vocabulary.classes)))]
+
+    def rates(self, rows: Int[np.ndarray, " chosen"], prior: np.ndarray | float = 0.5) -> np.ndarray:
+        """Each concept's mean over its known cells, and one further cell that holds `prior`."""
+        values, known = self.labels_of(rows)
+        return ((values.sum(0) + prior) / (known.sum(0) + 1)).astype(np.float32)
+
+    def usual(self, classes: Int[np.ndarray, " chosen"]) -> np.ndarray:
+        """The look-up baseline: the concepts' rates in each of these classes, or in all images for the class -1."""
+        return np.stack([self.rates(rows) for rows in (*self.members(), self.rows("train"))])[classes]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

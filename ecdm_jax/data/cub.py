@@ -42,7 +42,8 @@ def readable(attribute: str) -> str:
 
 
 def catalogue(config: CUB) -> Catalogue:
-    root = unpacked(Path(config.path).expanduser() if config.path else download(URL, SIZE, SHA256))
+    remedy = "pass a copy as --data.path"
+    root = unpacked(Path(config.path).expanduser() if config.path else download(URL, SIZE, SHA256, remedy))
     with official_tables("CUB-200-2011", root):
         return _read(config, find_file(root, "image_class_labels.txt", "CUB-200-2011").parent)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Shaped
 
 from ecdm_jax.data.catalogue import Catalogue, picture_digest
 from ecdm_jax.images import to_values
@@ -30,8 +30,8 @@ def cached_latents(
     encode: Callable[[np.ndarray], np.ndarray],
     encoder_key: object,
     batch_size: int,
-) -> Float[np.ndarray, "rows height width channels"]:
-    """The catalogue's latents, memory-mapped. `encoder_key` names the encoder's weights and precision.
+) -> Shaped[np.ndarray, "rows ..."]:
+    """What `encode` makes of each image, memory-mapped. `encoder_key` names the encoder's weights and precision.
 
     Labels are no part of the key, since they are never served from here: editing one encodes nothing again.
     """
@@ -45,10 +45,11 @@ def cached_latents(
             start = None
             while batch := list(itertools.islice(examples, batch_size)):
                 padded = batch + batch[-1:] * (batch_size - len(batch))
-                latents = np.asarray(encode(to_values(np.stack([example["image"] for example in padded]))), "<f4")
+                latents = encode(to_values(np.stack([example["image"] for example in padded])))
                 if start is None:
                     shape = (len(catalogue.pictures), *latents.shape[1:])
-                    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+                    header = {"descr": latents.dtype.str, "fortran_order": False, "shape": shape}
+                    np.lib.format.write_array_header_1_0(file, header)
                     start = file.tell()
                 for example, latent in zip(batch, latents, strict=False):
                     file.seek(start + int(example["row"]) * latent.nbytes)

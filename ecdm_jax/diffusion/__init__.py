@@ -1,1 +1,1 @@
-"""DDIM sampling and inversion. Knows no concepts: everything here takes a denoiser function."""
+"""Sampling and inversion. Knows no concepts: everything here takes a denoiser function."""

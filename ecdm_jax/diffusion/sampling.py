@@ -1,8 +1,8 @@
-"""DDIM sampling, and inversion as its mirror."""
+"""Sampling by DDIM or DPM-Solver++, and inversion as DDIM's mirror."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int, Key
 
 from ecdm_jax.diffusion.denoiser import Denoiser
 from ecdm_jax.diffusion.schedule import Latents, Schedule
@@ -28,15 +28,26 @@ def sample(
     path: Path,
     eta: Float[Array, ""] | float = 0.0,
     keys: Key[Array, " batch"] | None = None,
+    second_order: Bool[Array, ""] | bool = False,
 ) -> Latents:
-    """Walk from `path[0]` to `path[-1]` (Eq. 13). `keys` supply the fresh noise that `eta` lets in."""
+    """Walk from `path[0]` to `path[-1]` (Eq. 13). `keys` supply the fresh noise that `eta` lets in.
 
-    def step(latents: Array, index: Array) -> tuple[Array, None]:
-        start, end = path[index - 1], path[index]
+    `second_order` is DPM-Solver++(2M): DDIM's step, with its guess at the clean image extrapolated from the last
+    guess. The last two steps stay first-order: in log signal-to-noise they are too unlike their neighbours in length.
+    """
+    lengths = jnp.diff(jax.scipy.special.logit(schedule.alphas[path]))
+
+    def step(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
+        (latents, last_guess), start, end = carry, path[index - 1], path[index]
+        noise, alpha = denoise(latents, start), schedule.alpha(start)
+        guess = (latents - jnp.sqrt(1 - alpha) * noise) / jnp.sqrt(alpha)
+        extrapolates = second_order & (index > 1) & (index < len(path) - 2)
+        lead = jnp.where(extrapolates, lengths[index - 1] / (2 * lengths[index - 2]), 0)
+        noise -= jnp.sqrt(alpha / (1 - alpha)) * lead * (guess - last_guess)
         fresh = None if keys is None else draw_noise(keys, latents.shape[1:], index)
-        return schedule.step(latents, denoise(latents, start), start, end, eta, fresh), None
+        return (schedule.step(latents, noise, start, end, eta, fresh), guess), None
 
-    return jax.lax.scan(step, latents, jnp.arange(1, len(path)))[0]
+    return jax.lax.scan(step, (latents, jnp.zeros_like(latents)), jnp.arange(1, len(path)))[0][0]
 
 
 def invert(denoise: Denoiser, schedule: Schedule, clean: Latents, path: Path, refinements: int = 0) -> Trajectory:

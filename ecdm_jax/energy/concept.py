@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
 from ecdm_jax.concepts import Labels
-from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.denoiser import Context, Diffusion
 from ecdm_jax.diffusion.schedule import Latents
 from ecdm_jax.energy.model import ConceptModel
 
@@ -22,26 +22,25 @@ def concept_energy(
 ) -> Float[Array, " batch"]:
     """E_concept(x, c) (Eq. 6) at one timestep and one noise for each image."""
     noisy = diffusion.schedule.add_noise(latents, noise, timesteps)
-    return noise_error(model, diffusion, noisy, concepts, timesteps, noise)
+    errors = noise_errors(diffusion, noisy, model.context(concepts), timesteps, noise, model.method.weighted_error)
+    return errors.mean((1, 2))
 
 
-def noise_error(
-    model: ConceptModel,
+def noise_errors(
     diffusion: Diffusion,
     noisy: Latents,
-    concepts: Float[Array, "batch concepts"],
+    context: Context,
     timesteps: Int[Array, " batch"],
     noise: Latents,
-) -> Float[Array, " batch"]:
-    """The mean squared distance from `noise` of the noise predicted under c.
+    weighted: bool,
+) -> Float[Array, "batch height width"]:
+    """In each latent cell, the mean squared distance from `noise` of the noise predicted under `context`.
 
     Concepts are decided at high noise, where the error in epsilon is smallest, so by default the error is weighted
     by 1 / max(alpha, 0.05).
     """
-    error = ((diffusion.noise(noisy, timesteps, model.context(concepts)) - noise) ** 2).mean((1, 2, 3))
-    if not model.method.weighted_error:
-        return error
-    return error / jnp.maximum(diffusion.schedule.alphas[timesteps], ALPHA_FLOOR)
+    errors = (diffusion.noise(noisy, timesteps, context) - noise) ** 2
+    return (errors / jnp.maximum(diffusion.schedule.alpha(timesteps), ALPHA_FLOOR) if weighted else errors).mean(-1)
 
 
 def concept_loss(

@@ -16,7 +16,7 @@ from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.energy.proposal import Proposal
 from ecdm_jax.energy.space import Concepts, ConceptSpace
 
-EXACT_UP_TO = 4096  # concept vectors; a larger space is sampled
+EXACT_UP_TO = 4096  # concept vectors; a larger space is not listed
 PROPOSALS_PER_CHAIN, SWEEPS = 4, 4
 DESCENT_STEPS, DESCENT_RATE = 100, 0.1
 
@@ -72,13 +72,29 @@ def descend(model: ConceptModel, question: Question) -> Float[Array, " concepts"
 @functools.partial(jax.jit, static_argnames=("chains", "exact_up_to"))
 def weighted_vectors(
     model: ConceptModel, question: Question, key: Key[Array, ""], chains: int, exact_up_to: int = EXACT_UP_TO
-) -> tuple[Float[Array, "count concepts"], Float[Array, " count"]]:
-    """Eq. 18 as vectors with log weights. The weights add up to the sum of exp(-E) over all that fit the settings."""
+) -> tuple[Float[Array, "count concepts"], Float[Array, " count"], Float[Array, " concepts"]]:
+    """Eq. 18 as vectors, their log weights, and the marginals.
+
+    The weights add up to the sum of exp(-E) over all vectors that fit the settings.
+    """
     if model.space.size <= exact_up_to:
         vectors, log_weights = _enumerate(model, question)
+    elif model.has_closed_form and question.evidence is None:
+        return _draw_exactly(model, question, key, chains)
     else:
         vectors, log_weights = _sample(model, question, key, chains)
-    return model.space.fix(vectors, question.settings), log_weights
+    vectors = model.space.fix(vectors, question.settings)
+    return vectors, log_weights, jnp.matmul(jax.nn.softmax(log_weights), vectors, precision="highest")
+
+
+def _draw_exactly(model: ConceptModel, question: Question, key: Array, count: int) -> tuple[Array, Array, Array]:
+    space, (variety_key, draw_key) = model.space, jax.random.split(key)
+    log_sums, rates = model.mixture(question.instruction).given(question.settings)
+    varieties = Proposal(rates, space).without(question.settings.known).rates
+    vectors = space.draw(draw_key, varieties[jax.random.categorical(variety_key, log_sums, shape=(count,))])
+    log_weights = jnp.full(count, jax.nn.logsumexp(log_sums) - jnp.log(count))
+    marginals = jnp.matmul(jax.nn.softmax(log_sums), rates, precision="highest")
+    return space.fix(vectors, question.settings), log_weights, marginals
 
 
 def _enumerate(model: ConceptModel, question: Question) -> tuple[Array, Array]:

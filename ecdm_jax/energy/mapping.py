@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
 from ecdm_jax.concepts import Labels
+from ecdm_jax.energy.mixture import Mixture
 from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.energy.proposal import Proposal
 
@@ -16,8 +17,12 @@ def mapping_loss(
     model: ConceptModel, classes: Int[Array, " rows"], labels: Labels, keys: Key[Array, " rows"]
 ) -> Float[Array, ""]:
     """L_map (Eq. 9), averaged over rows. A row whose class is -1, unknown, adds nothing."""
-    row_loss = _importance_loss if model.method.negatives == "importance" else _flipped_loss
-    losses = jax.vmap(row_loss, (None, 0, 0, 0))(model, classes, labels, keys)
+    if model.method.negatives == "all" and model.has_closed_form:
+        mixtures = jax.vmap(model.mixture)(model.constants.instructions[classes])
+        losses = jax.vmap(Mixture.loss, (0, 0, None, 0))(mixtures, labels, model.constants.means, keys)
+    else:
+        row_loss = _flipped_loss if model.method.negatives == "flipped" else _importance_loss
+        losses = jax.vmap(row_loss, (None, 0, 0, 0))(model, classes, labels, keys)
     return jnp.where(classes >= 0, losses, 0).mean()
 
 

@@ -1,7 +1,5 @@
 """The paper's p(c | x): pivotal inversion under the inspected model, then energy matching (Sec. 3.4, App. D.1)."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from einops import rearrange
@@ -11,9 +9,10 @@ from ecdm_jax.diffusion import null_text
 from ecdm_jax.diffusion.denoiser import Context, Diffusion
 from ecdm_jax.diffusion.sampling import Path, invert
 from ecdm_jax.diffusion.schedule import Latents
-from ecdm_jax.energy.concept import noise_error
+from ecdm_jax.energy.concept import noise_errors
 from ecdm_jax.energy.inference import minimise
 from ecdm_jax.energy.model import ConceptModel
+from ecdm_jax.programs import per_image
 
 Steps = Float[Array, "steps batch height width channels"]
 
@@ -21,7 +20,21 @@ ITERATIONS, TIMESTEPS_AT_ONCE, RATE = 16, 4, 0.4
 NULL_TEXT_GUIDANCE = 7.5
 
 
-@functools.partial(jax.jit, static_argnames="null_text_steps")
+@per_image("latents", "prompt", static=("null_text_steps",))
+def read_by_matching(
+    model: ConceptModel,
+    diffusion: Diffusion,
+    inspected: Diffusion,
+    latents: Latents,
+    prompt: Context,
+    empty: Context,
+    path: Path,
+    null_text_steps: int,
+) -> Float[Array, "batch concepts"]:
+    pivots, targets = pivotal_targets(inspected, latents, prompt, empty, path, null_text_steps)
+    return match_energies(model, diffusion, pivots, targets, path)
+
+
 def pivotal_targets(
     inspected: Diffusion, latents: Latents, prompt: Context, empty: Context, path: Path, null_text_steps: int
 ) -> tuple[Steps, Steps]:
@@ -33,7 +46,6 @@ def pivotal_targets(
     return pivots[:-1], jax.lax.map(lambda point: denoise(*point), (pivots[:-1], path[:-1]))
 
 
-@jax.jit
 def match_energies(
     model: ConceptModel, diffusion: Diffusion, pivots: Steps, targets: Steps, path: Path
 ) -> Float[Array, "batch concepts"]:
@@ -46,7 +58,9 @@ def match_energies(
     def mismatch(concepts: Array, iteration: Array) -> Array:
         chosen = (jnp.arange(TIMESTEPS_AT_ONCE) * points // TIMESTEPS_AT_ONCE + iteration) % points
         noisy, wanted = (rearrange(array[chosen], "t b h w c -> (t b) h w c") for array in (pivots, targets))
-        repeated = jnp.tile(concepts, (TIMESTEPS_AT_ONCE, 1))
-        return noise_error(model, diffusion, noisy, repeated, path[chosen].repeat(batch), wanted).sum()
+        context, timesteps = jnp.tile(model.context(concepts), (TIMESTEPS_AT_ONCE, 1, 1)), path[chosen].repeat(batch)
+        return (
+            noise_errors(diffusion, noisy, context, timesteps, wanted, model.method.weighted_error).mean((1, 2)).sum()
+        )
 
     return minimise(model.space, mismatch, jnp.tile(model.constants.means, (batch, 1)), ITERATIONS, RATE)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Key
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.config import Method
 from ecdm_jax.energy import networks
+from ecdm_jax.energy.mixture import Mixture
 from ecdm_jax.energy.space import ConceptSpace
 
 CODE_WIDTH = 8  # of the narrow code through which the mapping network sees each embedding
@@ -86,10 +87,22 @@ class ConceptModel(struct.PyTreeNode):
     def mapping_energy(
         self, instruction: Float[Array, " width"], concepts: Float[Array, "batch concepts"]
     ) -> Float[Array, " batch"]:
-        """E_map(y, c) = D_uw(u, w) (Eq. 8). Class prompts are nearly alike, so u is taken relative to their mean."""
+        """E_map(y, c) = D_uw(u, w) (Eq. 8)."""
+        return self._mapping("__call__", instruction, concepts)
+
+    @property
+    def has_closed_form(self) -> bool:
+        return type(self.mapping_network) is networks.MappingMixture and self.method.mapping_input == "embeddings"
+
+    def mixture(self, instruction: Float[Array, " width"]) -> Mixture:
+        """The mapping energy of one instruction, where it has a closed form."""
+        return Mixture.of(lambda vector: self._mapping("scores", instruction, vector[None])[0], self.space)
+
+    def _mapping(self, method: str, instruction: Array, concepts: Array) -> Array:
+        """Class prompts are nearly alike, so u is taken relative to their mean."""
         relative = _standardise(instruction, self.constants.instructions.mean(0))
         variables = {"params": self.params["mapping_network"]}
-        return jnp.asarray(self.mapping_network.apply(variables, relative, self.codes(concepts)))
+        return jnp.asarray(self.mapping_network.apply(variables, relative, self.codes(concepts), method=method))
 
 
 def _standardise(vectors: Array, centre: Array) -> Array:

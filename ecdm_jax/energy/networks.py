@@ -72,13 +72,16 @@ class MappingMixture(nn.Module):
     varieties: int = 16
     hidden: int = 128
 
-    @nn.compact
     def __call__(self, instruction: Float[Array, " width"], codes: Float[Array, "batch items code"]) -> Array:
+        return -jax.nn.logsumexp(self.scores(instruction, codes), axis=1)
+
+    @nn.compact
+    def scores(self, instruction: Array, codes: Array) -> Float[Array, "batch varieties"]:
         flat, summary = rearrange(codes, "b k c -> b (k c)"), nn.gelu(narrow(instruction, self.hidden))
         scale = flat.shape[1] ** -0.5
         shared = nn.Dense(flat.shape[1], kernel_init=nn.initializers.zeros)(summary)
         slopes = nn.Dense(self.varieties * flat.shape[1])(summary).reshape(-1, self.varieties) * scale
-        return flat @ shared - jax.nn.logsumexp(flat @ slopes + nn.Dense(self.varieties)(summary), axis=1)
+        return flat @ (slopes - shared[:, None]) + nn.Dense(self.varieties)(summary)
 
 
 BUILTIN: dict[str, type[nn.Module]] = {

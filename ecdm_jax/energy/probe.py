@@ -1,28 +1,26 @@
 """A linear probe from the frozen UNet's activations to the concepts."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jaxtyping import Array, Float
 
 from ecdm_jax.concepts import Labels
-from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.denoiser import Context, Diffusion
 from ecdm_jax.diffusion.schedule import Latents
-from ecdm_jax.energy.model import ConceptModel
+from ecdm_jax.programs import per_image
 
 NOISE_LEVEL = 0.05  # the share of the schedule at which the UNet is shown the image
 GRID = 2  # activations are averaged over this many regions down and across
 PENALTIES = np.geomspace(1, 1e6, 13)
 
 
-@jax.jit
-def probe_features(model: ConceptModel, diffusion: Diffusion, latents: Latents) -> Float[Array, "batch features"]:
-    """One forward pass with no noise added and every concept unknown."""
+@per_image("latents", stored=True)
+def probe_features(diffusion: Diffusion, context: Context, latents: Latents) -> Float[Array, "batch features"]:
+    """One forward pass with no noise added. `context` is that of every concept unknown."""
     timesteps = jnp.full(len(latents), int(NOISE_LEVEL * diffusion.schedule.length))
     faded = diffusion.schedule.add_noise(latents, jnp.zeros_like(latents), timesteps)
-    context = model.context(model.constants.means[None]).repeat(len(latents), axis=0)
-    activations = diffusion.unet.activations(faded, timesteps, context)
+    activations = diffusion.unet.activations(faded, timesteps, context.repeat(len(latents), axis=0))
     return jnp.concatenate([region.mean((1, 2)) for block in activations for region in _regions(block)], axis=1)
 
 

@@ -65,6 +65,14 @@ class ConceptSpace(struct.PyTreeNode):
     def to_logits(self, rates: Concepts) -> Concepts:
         return jnp.log(rates + TINY) - self.free * jnp.log(1 - rates + TINY)
 
+    def cross_entropy(self, logits: Concepts, labels: Labels) -> Concepts:
+        """Of each cell under `from_logits`, and 0 where the label is unknown."""
+        odds = jnp.exp(jnp.clip(logits, -30, 30))
+        rivals = self.together & ~np.eye(len(self.free), dtype=bool)
+        against = 1 if self.free.all() else jnp.matmul(odds, rivals, precision="highest") + self.free
+        errors = labels.values * jnp.log1p(against / odds) + (1 - labels.values) * jnp.log1p(odds / against)
+        return errors * labels.known
+
     def uniform(self) -> Concepts:
         return self.from_logits(jnp.zeros(len(self.free)))
 

@@ -1,1 +1,1 @@
-"""Results as files: pictures, JSON, CSV and figures."""
+"""Results as files: pictures, JSON, CSV, figures and HTML."""

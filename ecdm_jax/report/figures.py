@@ -4,7 +4,7 @@ import functools
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ecdm_jax.images import Source, read_image
+from ecdm_jax.report.heat import overlays
 from ecdm_jax.tasks.results import Audit, Diagnosis, Generated, Imputation, Interpretation, Intervention
 
 SEEN, EXPECTED, WRONG = "#2b6cb0", "#c5ccd6", "#c53030"
@@ -41,7 +42,7 @@ def _show(axis: Any, image: Source, title: str = "", caption: Sequence[str] = ()
     axis.imshow(read_image(image))
     axis.set(xticks=[], yticks=[], frame_on=False)
     axis.set_title(textwrap.fill(title, 24), color=colour, fontsize=8)
-    lines = textwrap.wrap(", ".join(name.replace(" ", "\N{NO-BREAK SPACE}") for name in caption), 26, max_lines=6)
+    lines = textwrap.wrap(", ".join(name.replace(" ", "\N{NO-BREAK SPACE}") for name in caption), 21, max_lines=7)
     axis.set_xlabel("\n".join(lines), fontsize=7)
 
 
@@ -122,7 +123,7 @@ def audit(result: Audit) -> Figure:
     concepts = list(dict.fromkeys(rate.concept for rate in result.rates))
     findings = result.findings[:COLUMNS]
     heights = [1.5 + 0.24 * len(classes), *[2.1] * bool(findings)]
-    figure = Figure((max(9, 2.5 + 0.2 * len(concepts)), sum(heights)), layout="constrained")
+    figure = Figure((max(11, 2.5 + 0.2 * len(concepts)), sum(heights)), layout="constrained")
     panels = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
     axis, gaps = panels[0].subplots(), np.zeros((len(classes), len(concepts)))
     for rate in result.rates:
@@ -139,8 +140,54 @@ def audit(result: Audit) -> Figure:
     axis.set_title(f"{len(result.findings)} findings (●) in {len(result.samples)} images; ? marks cannot tell")
     for place, rate in enumerate(findings, 1):
         axis = panels[1].add_subplot(1, COLUMNS, place)
-        drawn = [s for s in result.samples if s.class_name == rate.class_name and rate.concept in s.expected]
-        worst = max(drawn, key=lambda sample: abs(sample.concepts[rate.concept] - rate.expected))
         caption = [rate.concept, f"in {rate.observed:.0%}, not {rate.expected:.0%}"]
-        _show(axis, worst.image, rate.class_name or "", caption)
+        _show(axis, result.example(rate).image, rate.class_name or "", caption)
+    return figure
+
+
+@_rendered
+def heat_maps(results: Sequence[Interpretation]) -> Figure:
+    """A row for each image: the image, then where the evidence for each of its concepts lies."""
+    rows = [[(result.image, result.class_name or ""), *overlays(result)] for result in results[:COLUMNS]]
+    figure, axes = _grid(len(rows), max(map(len, rows)), 1.3, 1.5, subplot_kw={"visible": False})
+    for places, row in zip(axes, rows, strict=True):
+        for axis, (picture, title) in zip(places, row, strict=False):
+            axis.set_visible(True)
+            _show(axis, picture, title)
+    return figure
+
+
+@_rendered
+def pairs(names: Sequence[str], matrix: np.ndarray, class_name: str | None) -> Figure:
+    """The ECBM slides' map of conditional probabilities."""
+    side = 3 + 0.14 * min(len(names), 200)
+    figure, ((axis,),) = _grid(1, 1, side + 1, side)
+    figure.colorbar(axis.imshow(matrix, cmap="Blues", vmin=0, vmax=1), shrink=0.6)
+    axis.set_xticks(range(len(names)), names, rotation=90)
+    axis.set_yticks(range(len(names)), names)
+    axis.set_title(f"p(column = 1 | row = 1{f', {class_name}' if class_name else ''})")
+    return figure
+
+
+@_rendered
+def sheet(pictures: Mapping[str, Sequence[Source]], classes: Sequence[str | None]) -> Figure:
+    """The same requests by each method (the paper's Fig. 2)."""
+    figure, axes = _grid(len(pictures), max(map(len, pictures.values())), 1.3, 1.3)
+    for place, (row, (method, sources)) in enumerate(zip(axes, pictures.items(), strict=True)):
+        for axis, source, name in zip(row, sources, classes, strict=False):
+            _show(axis, source, "" if place else name or "")
+        row[0].set_ylabel(method.replace("_", " "))
+    return figure
+
+
+@_rendered
+def corrections(rows: Sequence[Mapping[str, Any]]) -> Figure:
+    """A classifier's accuracy against the share of concepts that are corrected."""
+    figure, (axes,) = _grid(1, 3, 3, 2.6)
+    for axis, metric in zip(axes, rows[0]["intervals"], strict=True):
+        for method in dict.fromkeys(row["method"] for row in rows):
+            points = np.array([(row["corrected"], row[metric]) for row in rows if row["method"] == method], float)
+            axis.plot(*points.T, "o-", label=method)
+        axis.set(title=metric.replace("_", " "), xlabel="share of families corrected")
+    axes[0].legend()
     return figure

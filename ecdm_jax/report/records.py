@@ -18,10 +18,13 @@ def record(result: Any, image: Path | None = None) -> dict[str, Any]:
         fields |= {"took": result.took, "missed": result.missed}
     if "source" in fields:
         fields["source"] = str(fields["source"])
+    if maps := fields.pop("heat_maps", None):
+        fields["heat_maps"] = {name: heat.astype(float).round(5).tolist() for name, heat in maps.items()}
     fields.pop("image", None)
     return ({"image": image and str(image)} if "concepts" in fields else {}) | fields
 
 
 def drawn_name(result: Any) -> str:
     """Sorting a folder by these names gives the order in which its images were drawn."""
-    return f"{result.index:05d}-{safe_name(result.class_name or 'sample')}-seed{result.seed}.png"
+    origin = safe_name(result.image.stem) if isinstance(result.image, Path) else f"seed{result.seed}"
+    return f"{result.index:05d}-{safe_name(result.class_name or 'sample')}-{origin}.png"

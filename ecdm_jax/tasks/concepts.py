@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, Key
 from scipy.special import logsumexp, softmax
 
 from ecdm_jax.concepts import Labels, Settings
-from ecdm_jax.config import fill_template
+from ecdm_jax.config.data import fill_template
 from ecdm_jax.energy.inference import Evidence, Question, descend, weighted_vectors
 from ecdm_jax.errors import InputError
 from ecdm_jax.tasks.results import Result
@@ -54,10 +54,7 @@ class Distribution:
     vectors: Float[np.ndarray, "count concepts"]
     weights: Float[np.ndarray, " count"]
     labels: Int[np.ndarray, " count"]  # -1 for no class
-
-    @property
-    def marginals(self) -> Float[np.ndarray, " concepts"]:
-        return (self.weights @ self.vectors).clip(0, 1).round(7)
+    marginals: Float[np.ndarray, " concepts"]
 
     def pick(self, keys: Key[Array, " batch"]) -> Int[np.ndarray, " batch"]:
         """One independent draw for each key, as an index."""
@@ -96,17 +93,19 @@ def infer(
     for option, share in zip(options, shares, strict=True):
         asked = question(trained, option, settings, evidence)
         if trained.config.inference.concepts == "descent":
-            vectors, log_weights = descend(model, asked)[None], jnp.zeros(1)
+            marginals = np.asarray(descend(model, asked))
+            vectors, log_weights = marginals[None], np.zeros(1)
         else:
-            vectors, log_weights = weighted_vectors(model, asked, key, chains)
+            vectors, log_weights, marginals = jax.device_get(weighted_vectors(model, asked, key, chains))
             free = log_weights
             if conditioned and len(options) > 1:
-                _, free = weighted_vectors(model, question(trained, option, trained.vocabulary.settings()), key, chains)
-            log_weights -= logsumexp(free)
+                free = weighted_vectors(model, question(trained, option, trained.vocabulary.settings()), key, chains)[1]
+            log_weights = log_weights.astype(float) - logsumexp(free)
         label = -1 if option.label is None else option.label
-        parts.append((vectors, log_weights + np.log(share), np.full(len(vectors), label)))
-    pooled, scores, labels = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return Distribution(pooled, softmax(scores.astype(float)), labels)
+        parts.append((vectors, log_weights + np.log(share), np.full(len(vectors), label), marginals[None]))
+    pooled, scores, labels, rates = (np.concatenate(column) for column in zip(*parts, strict=True))
+    marginals = softmax([logsumexp(part[1]) for part in parts]) @ rates
+    return Distribution(pooled, softmax(scores), labels, marginals.clip(0, 1).round(7))
 
 
 def concepts(trained: Trained, instruction: Instruction, settings: Settings) -> Result:

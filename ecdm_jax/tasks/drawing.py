@@ -1,12 +1,9 @@
 """Draw images from contexts: our own, or an inspected model's prompts."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 from PIL import Image
@@ -18,6 +15,7 @@ from ecdm_jax.diffusion.denoiser import Context, Diffusion
 from ecdm_jax.diffusion.sampling import Path, draw_noise, example_keys, sample
 from ecdm_jax.errors import InputError
 from ecdm_jax.images import to_image
+from ecdm_jax.programs import per_image
 from ecdm_jax.tasks.trained import Trained
 
 MAX_IMAGES = 20_000  # from one call, which returns them all in memory
@@ -30,20 +28,22 @@ def check_draws(count: int, seed: int) -> None:
         raise InputError(f"The seed is {seed}, but must be from 0 to {2**31 - 1}.")
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@per_image("context", "indices", static=("shape",), stored=True)
 def sample_latents(
     diffusion: Diffusion,
     context: Context,
     away_from: Context,
-    keys: Array,
+    seed: Any,
+    indices: Int[Array, " batch"],
     path: Path,
     guidance: Any,
     eta: Any,
+    second_order: Any,
     shape: tuple[int, ...],
 ) -> Float[Array, "batch height width channels"]:
     """Eq. 13 from pure noise, with classifier-free guidance."""
-    denoise = diffusion.guided(context, away_from, guidance)
-    return sample(denoise, diffusion.schedule, draw_noise(keys, shape), path, eta, keys)
+    denoise, keys = diffusion.guided(context, away_from, guidance), example_keys(seed, indices)
+    return sample(denoise, diffusion.schedule, draw_noise(keys, shape), path, eta, keys, second_order)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,14 +60,15 @@ class Painter:
     def of(cls, trained: Trained, sampling: Sampling, seed: int, size: tuple[int, int] | None = None) -> "Painter":
         return cls(trained.backbone, sampling, size or trained.size, trained.batch_size(size), seed)
 
-    def latents(self, context_of: Any, conditions: np.ndarray, away_from: Array, indices: np.ndarray) -> np.ndarray:
+    def latents(self, context_of: Any, conditions: np.ndarray, away_from: Any, indices: np.ndarray) -> np.ndarray:
         """`context_of` turns a batch of `conditions` into contexts, so only one batch of those exists at a time."""
         diffusion, shape = Diffusion.of(self.backbone), self.backbone.latent_shape(self.size)
-        path, guidance, eta = diffusion.schedule.path(self.sampling.steps), self.sampling.guidance, self.sampling.eta
+        path, away_from = diffusion.schedule.path(self.sampling.steps), np.asarray(away_from)[None]
+        options = float(self.sampling.guidance), float(self.sampling.eta), self.sampling.sampler == "dpm++"
 
-        def draw(batch: Array, places: Array) -> Array:
-            keys = example_keys(self.seed, places)
-            return sample_latents(diffusion, context_of(batch), away_from[None], keys, path, guidance, eta, shape)
+        def draw(batch: np.ndarray, places: np.ndarray) -> np.ndarray:
+            context = np.asarray(context_of(batch))
+            return sample_latents(diffusion, context, away_from, self.seed, places, path, *options, shape)
 
         return in_batches(draw, conditions, indices, size=self.batch_size, label="Drawing")
 
@@ -80,10 +81,11 @@ class Painter:
     ) -> Float[np.ndarray, "count height width channels"]:
         return self.latents(trained.model.context, vectors, trained.model.constants.empty, indices)
 
-    def from_prompts(self, prompts: Sequence[str], negative_prompt: str = "") -> list[Image.Image]:
+    def from_prompts(self, prompts: Sequence[str], negative_prompt: str = "", first: int = 0) -> list[Image.Image]:
+        """The examples from `first` on."""
         distinct, choices = np.unique(prompts, return_inverse=True)
-        contexts = jnp.asarray(self.backbone.embed([*map(str, distinct), negative_prompt]))
-        return self.pictures(self.latents(lambda rows: contexts[rows], choices, contexts[-1], np.arange(len(prompts))))
+        contexts, indices = self.backbone.embed([*map(str, distinct), negative_prompt]), first + np.arange(len(prompts))
+        return self.pictures(self.latents(lambda rows: contexts[rows], choices, contexts[-1], indices))
 
 
 def inspected_painter(trained: Trained, inspected: Backbone, sampling: Sampling, seed: int) -> Painter:

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 from PIL import Image
@@ -16,6 +14,7 @@ from ecdm_jax.diffusion.editing import edit
 from ecdm_jax.diffusion.sampling import example_keys
 from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.images import read_image, resample, to_image, to_values
+from ecdm_jax.programs import per_image
 from ecdm_jax.progress import progress
 from ecdm_jax.tasks.canvas import Mask, Values, canvas_batches, latent_region, paste
 from ecdm_jax.tasks.interpret import Picture
@@ -26,7 +25,7 @@ Vectors = Float[np.ndarray, "images concepts"]
 REPAINTED = 0.2  # where pixels in [-1, 1] change by this much, none of the input's fine detail is kept
 
 
-@jax.jit
+@per_image("latents", "before", "after", "examples")
 def edit_concepts(
     model: ConceptModel,
     diffusion: Diffusion,
@@ -34,14 +33,15 @@ def edit_concepts(
     before: Array,
     after: Array,
     path: Array,
-    keys: Array,
+    seed: Any,
+    examples: Array,
     region: Array,
     guidance: Any,
 ) -> Array:
     """Guidance points away from the old concepts, not from the empty prompt, so it strengthens only the change."""
     old, new = model.context(before), model.context(after)
     source, target = diffusion.conditioned(old), diffusion.guided(new, old, guidance)
-    return edit(source, target, diffusion.schedule, latents, path, keys, region)
+    return edit(source, target, diffusion.schedule, latents, path, example_keys(seed, examples), region)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,14 +67,9 @@ class Editor:
             for size, rows, count in canvas_batches(trained, images, self.mask):
                 originals = [to_values(np.asarray(read_image(images[row]))) for row in rows]
                 latents = backbone.encode(np.stack([resample(original, size) for original in originals]))
-                keys, region = (
-                    example_keys(self.seed, jnp.asarray(examples[rows])),
-                    latent_region(self.mask, latents.shape[1:]),
-                )
-                changed = edit_concepts(
-                    trained.model, trained.diffusion, latents, before[rows], after[rows], path, keys, region, guidance
-                )
-                old, new = backbone.decode(latents), backbone.decode(np.asarray(changed))
+                how = path, self.seed, examples[rows], latent_region(self.mask, latents.shape[1:]), float(guidance)
+                changed = edit_concepts(trained.model, trained.diffusion, latents, before[rows], after[rows], *how)
+                old, new = backbone.decode(latents), backbone.decode(changed)
                 for i, row in enumerate(rows[:count]):
                     result = carry_detail(originals[i], old[i], new[i])
                     edited[row] = to_image(result if self.mask is None else paste(originals[i], result, self.mask))

@@ -3,17 +3,17 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from PIL import Image
 
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.batching import in_batches
-from ecdm_jax.config import Sampling
+from ecdm_jax.config import Model, Sampling
 from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.energy.matching import match_energies, pivotal_targets
+from ecdm_jax.energy.matching import read_by_matching
 from ecdm_jax.energy.reader import gather_clues
 from ecdm_jax.errors import InputError, unknown_name
 from ecdm_jax.images import fit, read_image, to_values
@@ -23,6 +23,7 @@ from ecdm_jax.tasks.results import Interpretation
 from ecdm_jax.tasks.trained import Trained
 
 Picture = Path | Image.Image
+Read = TypeVar("Read", bound=Interpretation)
 Readings = Float[np.ndarray, "images concepts"]
 
 QUESTIONS = {"calibrated": "Which concepts does this image show?", "matching": "Which concepts did the model use?"}
@@ -45,7 +46,7 @@ class Inspection:
         cls,
         trained: Trained,
         sampling: Sampling,
-        model: str | None = None,
+        model: str | Model | None = None,
         method: str | None = None,
         null_text_steps: int | None = None,
         prompt_template: str | None = None,
@@ -71,29 +72,24 @@ class Inspection:
         trained = self.trained
         read_latents = self.latent_reader(instructions)
 
-        def read_batch(rows: Array) -> Readings:
-            pixels = np.stack([fit(read_image(images[row]), trained.size) for row in rows.tolist()])
-            return read_latents(jnp.asarray(trained.backbone.encode(to_values(pixels))), rows)
+        def read_batch(rows: np.ndarray) -> Readings:
+            return read_latents(encode(trained, [images[row] for row in rows]), rows)
 
         return in_batches(read_batch, np.arange(len(images)), size=trained.batch_size(), label="Reading")
 
-    def latent_reader(self, instructions: Sequence[Instruction]) -> Callable[[Array, Array], Readings]:
+    def latent_reader(self, instructions: Sequence[Instruction]) -> Callable[[np.ndarray, np.ndarray], Readings]:
         """A function from latents, and the places of their instructions, to readings."""
         trained, model = self.trained, self.trained.model
         if self.method == "calibrated":
             reader = trained.reader
-            return lambda latents, _: reader.calibrator(
-                model.space, gather_clues(model, trained.diffusion, reader.grid, reader.probe, latents)
-            )
+            return lambda latents, _: reader.calibrator(model.space, gather_clues(trained.gauge, reader.probe, latents))
         prompts, choices = np.unique([self.prompt(y) for y in instructions], return_inverse=True)
-        contexts = jnp.asarray(self.model.embed([*map(str, prompts), self.negative_prompt]))
+        contexts = self.model.embed([*map(str, prompts), self.negative_prompt])
         inspected, path = Diffusion.of(self.model), trained.diffusion.schedule.path(self.sampling.steps)
 
-        def match(latents: Array, rows: Array) -> Readings:
-            pivots = pivotal_targets(
-                inspected, latents, contexts[choices[rows]], contexts[-1:], path, self.null_text_steps
-            )
-            return np.asarray(match_energies(model, trained.diffusion, *pivots, path))
+        def match(latents: np.ndarray, rows: np.ndarray) -> Readings:
+            texts = contexts[choices[rows]], contexts[-1:]
+            return read_by_matching(model, trained.diffusion, inspected, latents, *texts, path, self.null_text_steps)
 
         return match
 
@@ -126,6 +122,16 @@ class Inspection:
             dataclasses.replace(result, prompt=prompts[i], negative_prompt=self.negative_prompt, seed=seed, index=i)
             for i, result in enumerate(results)
         ]
+
+
+def encode(trained: Trained, images: Sequence[Picture]) -> Float[np.ndarray, "images height width channels"]:
+    return trained.backbone.encode(to_values(np.stack([fit(read_image(image), trained.size) for image in images])))
+
+
+def with_heat_maps(trained: Trained, result: Read) -> Read:
+    """Add where the evidence for each reading lies, over the centre crop that was read."""
+    maps = trained.gauge.evidence(encode(trained, [result.image])[0], np.array([*result.concepts.values()]))
+    return dataclasses.replace(result, heat_maps=dict(zip(result.concepts, maps, strict=True)))
 
 
 def _require_same_latents(ours: Backbone, theirs: Backbone) -> None:

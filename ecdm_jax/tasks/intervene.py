@@ -18,13 +18,12 @@ from ecdm_jax.tasks.debug import disagreements
 from ecdm_jax.tasks.drawing import Painter, check_draws
 from ecdm_jax.tasks.editor import Editor
 from ecdm_jax.tasks.interpret import Inspection, Picture
-from ecdm_jax.tasks.results import Intervention
+from ecdm_jax.tasks.results import SWEEP, Intervention
 from ecdm_jax.tasks.trained import Trained
 
 Vector = Float[np.ndarray, " concepts"]
 
 GUIDANCE_LADDER = (1.5, 3.0, 5.0)  # an edit that does not read back is tried again on the next rung
-SWEEP = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,18 +57,19 @@ def intervene(
     inspection: Inspection,
     images: Sequence[Picture],
     instructions: Sequence[Instruction],
-    settings: Settings,
+    settings: Sequence[Settings],
     options: Options,
 ) -> list[Intervention]:
     """One result for each image, or five for a sweep. With no settings, what `debug` flags is corrected."""
     trained = inspection.trained
     check_draws(len(images), options.seed)
-    requests = _requests(trained, settings, options.sweep)
-    if requests is None and Instruction() in instructions:
+    asked = [_requests(trained, each, options.sweep) for each in settings]
+    if any(requests is None and y == Instruction() for requests, y in zip(asked, instructions, strict=True)):
         raise InputError("Say what to change: --set NAME=VALUE, --sweep NAME, or --class to correct what debug flags.")
     list(canvas_batches(trained, images, options.mask))  # a mask that does not fit is refused before any work
     plans = []
-    for example, (y, reading) in enumerate(zip(instructions, inspection.read(images, instructions), strict=True)):
+    readings = inspection.read(images, instructions)
+    for example, (y, requests, reading) in enumerate(zip(instructions, asked, readings, strict=True)):
         for changes in requests or [_corrections(trained, y, reading)]:
             if options.regenerate:
                 distribution = infer(trained, y, requests[0] if requests else changes)  # one draw for a whole sweep
@@ -88,7 +88,7 @@ def intervene(
 
 
 def _requests(trained: Trained, settings: Settings, sweep: str | None) -> list[Labels] | None:
-    """The changes that the user asked of every image."""
+    """The changes that the user asked of an image."""
     vocabulary = trained.vocabulary
     fixed = vocabulary.settings(settings)
     if sweep is None:

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 Probabilities = dict[str, float]
+
+SWEEP = (0.0, 0.25, 0.5, 0.75, 1.0)  # the values of a swept concept, each of which gives one result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,15 @@ class Interpretation(Result):
     negative_prompt: str | None = None
     seed: int | None = None
     index: int | None = None
+    heat_maps: dict[str, np.ndarray] | None = None  # on request: each latent cell's evidence for each reading
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction(Result):
+    """ECBM's p(c, y | x). `class_name` is the likeliest of `classes`."""
+
+    image: Path | Image.Image
+    classes: Probabilities
 
 
 @dataclass(frozen=True)
@@ -114,14 +126,26 @@ class Rate:
     instead: str | None = None  # the concept of the same group that is drawn in its place
 
 
+@dataclass(frozen=True)
+class Trust:
+    """The reader's accuracy on one concept, beside that of always giving the commoner answer."""
+
+    accuracy: float | None
+    majority: float | None
+    images: int
+    verified: bool  # measured on images that the user checked, and not on the run's held-out ones
+
+
 @dataclass(frozen=True, kw_only=True)
 class Audit:
     model: str
+    against: str | None  # the model whose rates are the expected ones
     method: str
     variant: str
     adherence: bool
     steps: int
     guidance: float
+    reader: dict[str, Trust]
     rates: list[Rate]
     samples: list[Diagnosis]
 
@@ -130,6 +154,12 @@ class Audit:
         """Worst first."""
         found = (rate for rate in self.rates if rate.verdict == "finding")
         return sorted(found, key=lambda rate: -abs(rate.observed - rate.expected))
+
+    def example(self, rate: Rate) -> Diagnosis:
+        """The image that is farthest from what a rate expects."""
+        drawn = [s for s in self.samples if s.class_name == rate.class_name and rate.concept in s.expected]
+        side = 1 if rate.observed > rate.expected else -1
+        return max(drawn, key=lambda sample: side * sample.concepts[rate.concept])
 
     @property
     def cannot_tell(self) -> list[Rate]:

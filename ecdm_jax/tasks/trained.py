@@ -1,22 +1,24 @@
 """A run, opened for inference. Each part loads when a job first needs it."""
 
-import dataclasses
 import functools
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.backbone.weights import Fingerprint
-from ecdm_jax.config import Sampling
+from ecdm_jax.config import Model, Sampling
 from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.energy.gauge import Gauge
 from ecdm_jax.energy.model import ConceptModel, Constants
 from ecdm_jax.energy.reader import Reader
-from ecdm_jax.errors import InputError, unknown_name
+from ecdm_jax.errors import InputError, check_loading
 from ecdm_jax.metrics import Score
-from ecdm_jax.runs import READER, Run
+from ecdm_jax.runs import Run
+
+log = logging.getLogger(__name__)
 
 
 class Trained:
@@ -27,27 +29,27 @@ class Trained:
         networks: Collection[str] = (),
         preset: str | None = None,
         batch_size: int | None = None,
+        backbone_loras: Sequence[str] = (),
     ) -> None:
-        if preset not in (None, "paper"):
-            raise unknown_name("preset", str(preset), ["paper"])
-        if batch_size is not None and batch_size < 1:
-            raise InputError(f"The batch size is {batch_size}, but must be at least 1.")
+        check_loading(preset, batch_size)
         self.run = Run.open(run)
+        self.run.require_kind("ecdm")
         self.config = self.run.config.with_paper_inference() if preset else self.run.config
         self.vocabulary = self.run.vocabulary
         self._backbone_id, self._batch_size = backbone or self.run.backbone["id"], batch_size
-        stored = self.run.load()
+        self._loras = tuple(backbone_loras)
+        stored = self.run.load_step()
         params, constants = jax.device_put((stored["params"], stored["constants"]))
         self.model = ConceptModel.assemble(
             params, Constants(**constants), self.vocabulary, self.config.method, networks
         )
-        if backbone:
+        if backbone or backbone_loras:
             _ = self.backbone  # a wrong one is refused at once, even by a job that does not use it
 
     @functools.cached_property
     def backbone(self) -> Backbone:
         try:
-            backbone = Backbone(self._backbone_id, self.config.precision)
+            backbone = self._open(Model())
         except InputError as error:
             if self._backbone_id == self.run.backbone["id"] and "\n" not in str(error):
                 raise InputError(f"{error}\nIf the run's backbone has moved, name it with --backbone.") from error
@@ -57,7 +59,22 @@ class Trained:
                 f"This run was trained on another backbone, {self.run.backbone['id']}: the weights now at "
                 f"{backbone.id} differ.\nTo inspect another model, use --model."
             )
+        if backbone.record["loras"] != self.run.backbone["loras"]:
+            if not self._loras:
+                raise InputError("The LoRA files that this run was trained on have changed. Pass --backbone-lora.")
+            log.warning("The run was trained without these very LoRAs, so its stored accuracies may not hold.")
         return backbone
+
+    def _open(self, model: Model) -> Backbone:
+        """With no name, the model starts from the run's backbone, LoRAs included."""
+        config, loras = self.config, model.loras
+        if model.name:
+            name, configs, like = model.name, model.config, self.backbone
+        else:
+            name, like, loras = self._backbone_id, None, (*(self._loras or config.backbone_lora), *loras)
+            configs = config.backbone_config if Path(name).is_file() else None
+        added = {"loras": loras, "embeddings": model.embeddings}
+        return Backbone(name, config.precision, config=configs, like=like, recompute=config.recompute, **added)
 
     @functools.cached_property
     def diffusion(self) -> Diffusion:
@@ -65,9 +82,11 @@ class Trained:
 
     @functools.cached_property
     def reader(self) -> Reader:
-        if not self.run.finished:
-            raise InputError(f"{self.run.folder} has not finished training. Run its train command again to finish it.")
-        return Reader.from_arrays(self.run.load(READER))
+        return Reader.from_arrays(self.run.load_calibration())
+
+    @functools.cached_property
+    def gauge(self) -> Gauge:
+        return Gauge(self.model, self.diffusion, self.reader.grid, self.batch_size())
 
     @functools.cached_property
     def scores(self) -> list[Score]:
@@ -82,10 +101,17 @@ class Trained:
     def batch_size(self, size: tuple[int, int] | None = None) -> int:
         return self._batch_size or self.backbone.batch_size(size or self.size)
 
-    def sampling(self, **overrides: Any) -> Sampling:
+    def sampling(
+        self,
+        steps: int | None = None,
+        guidance: float | None = None,
+        eta: float | None = None,
+        sampler: str | None = None,
+    ) -> Sampling:
         """The run's sampler settings, with the overrides that are not None."""
-        return dataclasses.replace(self.config.sampling, **{k: v for k, v in overrides.items() if v is not None})
+        return self.config.sampling.overridden(steps, guidance, eta, sampler)
 
-    def inspected(self, model: str | None) -> Backbone:
+    def inspected(self, model: str | Model | None) -> Backbone:
         """The model under inspection: by default, the run's own backbone."""
-        return self.backbone if model is None else Backbone(model, self.config.precision)
+        model = model if isinstance(model, Model) else Model(model and str(model))
+        return self.backbone if model == Model() else self._open(model)

@@ -1,25 +1,14 @@
 """From counts of readings to intervals for a model's true rate, and to a verdict."""
 
 import dataclasses
-from typing import NamedTuple
 
-from scipy.stats import beta
-
-from ecdm_jax.metrics import Score
+from ecdm_jax.metrics import Interval, Score, exact_interval
 
 FALSE_ALARM_RATE = 0.05  # for a whole audit
-
-
-class Interval(NamedTuple):
-    low: float
-    high: float
-
-
-def exact_interval(count: float, total: int, tail: float) -> Interval:
-    """Clopper and Pearson's, with the probability `tail` on each side."""
-    low = beta.ppf(tail, count, total - count + 1) if count > 0 else 0
-    high = beta.ppf(1 - tail, count + 1, total - count) if count < total else 1
-    return Interval(float(low), float(high))
+MANY = 256  # images. A fault that this many would not show is beyond the reader
+UNTESTED = "the reader was never tested on both cases"
+TOO_FEW = "too few images"
+UNREADABLE = "the reader cannot read it well enough"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,9 +45,34 @@ class Test:
         score = self.score
         present, absent = score.hits + score.misses, score.false_alarms + score.rejections
         if not (present and absent):
-            return "the reader was never tested on both cases"
+            return UNTESTED
         rate = score.false_alarms / absent if self.should_be_above else score.hits / present
         if self.fails(rate * self.images):
             return None
-        more = dataclasses.replace(self, images=max(256, self.images))
-        return "too few images" if more.fails(rate * more.images) else "the reader cannot read it well enough"
+        more = dataclasses.replace(self, images=max(MANY, self.images))
+        return TOO_FEW if more.fails(rate * more.images) else UNREADABLE
+
+
+def paired_interval(gained: int, lost: int, images: int, pairs: int) -> Interval:
+    """For a change of rate, from the seeds on which two models differ. It excludes 0 when McNemar's exact test does.
+
+    The change is the share of seeds that differ, times how far those lean one way. Both have exact intervals.
+    """
+    tail = FALSE_ALARM_RATE / (2 * pairs)
+    leans = [2 * end - 1 for end in exact_interval(gained, gained + lost, tail)]
+    changes = [lean * share for lean in leans for share in exact_interval(gained + lost, images, tail)]
+    return Interval(min(changes), max(changes))
+
+
+def blind_to_change(score: Score, images: int, pairs: int) -> str | None:
+    """Why even a change from never to always would pass, or None if it would be caught."""
+    present, absent = score.hits + score.misses, score.false_alarms + score.rejections
+    if not (present and absent):
+        return UNTESTED
+    hits, alarms = score.hits / present, score.false_alarms / absent
+
+    def caught(count: int) -> bool:
+        gained, lost = round(count * hits * (1 - alarms)), round(count * alarms * (1 - hits))
+        return paired_interval(gained, lost, count, pairs).low > 0
+
+    return None if caught(images) else TOO_FEW if caught(max(MANY, images)) else UNREADABLE

@@ -10,12 +10,12 @@ import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from PIL import Image
 
 from ecdm_jax.batching import in_batches
 from ecdm_jax.energy.inference import Evidence
-from ecdm_jax.energy.probe import Probe, probe_features
+from ecdm_jax.energy.probe import Probe
 from ecdm_jax.images import fit
 from ecdm_jax.tasks.canvas import Mask, fill
 from ecdm_jax.tasks.trained import Trained
@@ -51,8 +51,8 @@ class Likelihood:
 
 
 class VisibleReader:
-    def __init__(self, trained: Trained, mask: Mask, label: int | None) -> None:
-        self.trained, self.label = trained, label or 0
+    def __init__(self, trained: Trained, mask: Mask) -> None:
+        self.trained = trained
         # A pixel at the training size is hidden if any of the mask falls in it.
         self.mask = fit(Image.fromarray(mask).convert("RGB"), trained.size)[..., 0] > 32
         examples, model = trained.reader.examples, trained.model
@@ -60,23 +60,24 @@ class VisibleReader:
         if not self.usable:
             return
 
-        def masked_features(latents: Array) -> np.ndarray:
+        def masked_features(latents: np.ndarray) -> np.ndarray:
             return self._features(trained.backbone.decode(np.asarray(latents, np.float32)).clip(-1, 1))
 
         features = in_batches(masked_features, examples.latents, size=trained.batch_size(), label="Learning the mask")
         self.probe, outputs = Probe.fit(features, examples.labels)
         concepts = np.asarray(model.space.fix(model.constants.means, examples.labels))
-        classes, class_count = examples.classes, len(model.constants.instructions)
-        if label is None:
-            classes, class_count = np.zeros_like(classes), 1
-        self.likelihood = Likelihood.fit(outputs, concepts, classes, class_count)
+        self.by_class = Likelihood.fit(outputs, concepts, examples.classes, len(model.constants.instructions))
+        self.overall = Likelihood.fit(outputs, concepts, np.zeros_like(examples.classes), 1)
 
     def _features(self, pixels: np.ndarray) -> np.ndarray:
         latents = self.trained.backbone.encode(np.stack([fill(image, self.mask) for image in pixels]))
-        return np.asarray(probe_features(self.trained.model, self.trained.diffusion, jnp.asarray(latents)))
+        return self.trained.gauge.features(latents)
 
-    def __call__(self, pixels: Float[np.ndarray, "batch rows columns 3"]) -> list[Evidence | None]:
+    def __call__(
+        self, pixels: Float[np.ndarray, "batch rows columns 3"], labels: list[int | None]
+    ) -> list[Evidence | None]:
         """`pixels` are at the training size, with nothing left of what was under the mask."""
         if not self.usable:
             return [None] * len(pixels)
-        return [self.likelihood.evidence(outputs, self.label) for outputs in self.probe(self._features(pixels))]
+        pairs = zip(self.probe(self._features(pixels)), labels, strict=True)
+        return [self.overall.evidence(x, 0) if y is None else self.by_class.evidence(x, y) for x, y in pairs]

@@ -14,9 +14,10 @@ from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Config
 from ecdm_jax.data.catalogue import Catalogue
 from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.energy.gauge import Gauge, Grid
 from ecdm_jax.energy.model import ConceptModel
-from ecdm_jax.energy.probe import Probe, probe_features
-from ecdm_jax.energy.reader import Calibrator, Clues, Examples, Grid, Reader, gather_clues
+from ecdm_jax.energy.probe import Probe
+from ecdm_jax.energy.reader import Calibrator, Clues, Examples, Reader, gather_clues
 from ecdm_jax.energy.space import ConceptSpace
 
 log = logging.getLogger(__name__)
@@ -33,8 +34,9 @@ def fit_reader(
     held_out = catalogue.rows("calibration")[: limits.calibration_images]
     test = catalogue.rows("test")[: limits.test_images]
 
-    extract = functools.partial(probe_features, model, diffusion)
-    features = in_batches(extract, latents[training], size=batch, label="Fitting the probe")
+    grid = Grid.spanning(diffusion.schedule.length, limits.timesteps, latents.shape[1:], config.seed)
+    gauge = Gauge(model, diffusion, grid, batch)
+    features = in_batches(gauge.features, latents[training], size=batch, label="Fitting the probe")
     probe, left_out = Probe.fit(features, catalogue.labels_of(training))
 
     stand_ins = training[: 4 * ENOUGH if len(held_out) < ENOUGH else 0]
@@ -46,8 +48,7 @@ def fit_reader(
             ENOUGH,
         )
     rows = np.concatenate([stand_ins, held_out])
-    grid = Grid.spanning(diffusion.schedule.length, limits.timesteps, latents.shape[1:], config.seed)
-    gather = functools.partial(gather_clues, model, diffusion, grid, probe)
+    gather = functools.partial(gather_clues, gauge, probe)
     clues = in_batches(gather, latents[np.concatenate([rows, test])], size=batch, label="Calibrating")
     clues[: len(stand_ins), :, 0] = left_out[: len(stand_ins)]
     calibrator = fit_calibrator(model.space, model.constants.means, clues[: len(rows)], catalogue.labels_of(rows))
@@ -72,10 +73,8 @@ def fit_calibrator(space: ConceptSpace, means: jax.Array, clues: Clues, labels: 
     @jax.value_and_grad
     def objective(flat: jax.Array, standard: jax.Array) -> jax.Array:
         shared, own, bias = unravel(flat)
-        odds = jnp.exp(jnp.clip((standard * (shared + own)).sum(-1) + prior_bias + bias, -30, 30))
-        against = jnp.matmul(odds, space.together & ~np.eye(len(bias), dtype=bool), precision="highest") + space.free
-        errors = labels.values * jnp.log1p(against / odds) + (1 - labels.values) * jnp.log1p(odds / against)
-        return (labels.known * errors).sum() + (own**2).sum() / 2 + ((shared**2).sum() + (bias**2).sum()) / 20
+        errors = space.cross_entropy((standard * (shared + own)).sum(-1) + prior_bias + bias, labels)
+        return errors.sum() + (own**2).sum() / 2 + ((shared**2).sum() + (bias**2).sum()) / 20
 
     standard = jnp.asarray((clues - centre) / spread)
     found = minimize(lambda x: tuple(np.float64(y) for y in objective(x, standard)), start, jac=True, method="L-BFGS-B")

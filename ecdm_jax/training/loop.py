@@ -1,69 +1,100 @@
-"""The training loop: steps, metrics and checkpoints, for any loss function."""
+"""The training loop: steps, metrics and checkpoints, for any problem."""
 
+import contextlib
 import logging
 import math
+import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ecdm_jax.errors import InputError
+from ecdm_jax import hosts
+from ecdm_jax.errors import InputError, missing_extra
 from ecdm_jax.progress import progress
 from ecdm_jax.runs import Run
-from ecdm_jax.training.step import Loss, State, build_optimiser, build_step
+from ecdm_jax.training.step import Problem, State, Stepper
 
 log = logging.getLogger(__name__)
 
 LOG_EVERY = 10
 
 
-def optimise(
-    run: Run, loss: Loss, params: Any, frozen: Any, batch_at: Callable[[int], Any], extras: dict[str, Any]
-) -> Any:
-    """Train from `params`, or from the run's newest checkpoint, and return the last parameters.
-
-    `batch_at(step)` is the batch over all devices. `extras` are stored in every checkpoint.
-    """
-    config = run.config
-    optimiser = build_optimiser(config.optimiser, config.steps)
-    state = State.initial(params, optimiser, jax.random.key(config.seed))
+def optimise(run: Run, problem: Problem, label: str = "Training") -> Any:
+    """Train from the problem's start, or from the run's newest checkpoint, and return the last parameters."""
+    config, state = run.config, State.initial(problem.params, run.config.optimiser, run.config.seed)
     if run.steps:
-        state = state.restored(run.load())
+        state = state.restored(run.load_step())
         log.info("Resuming %s from step %d.", run.folder, state.step)
-    first = int(state.step)
-    run.rewind_log(first)
-
-    devices = _devices_for(batch_at(first))
-    state, frozen = jax.device_put((state, frozen), NamedSharding(Mesh(devices, ("devices",)), PartitionSpec()))
-    take_step, recent, clock = build_step(loss, optimiser, devices), [], time.perf_counter()
-    with progress("Training", config.steps, first) as advance:
-        for step in range(first + 1, config.steps + 1):
-            batch = jax.tree.map(lambda x: x.reshape(len(devices), -1, *x.shape[1:]), batch_at(step - 1))
-            state, metrics = take_step(state, frozen, batch)
-            recent.append(metrics)
-            saving = step % config.checkpoint_every == 0 or step == config.steps
+    stepper, recent, clock = Stepper(problem, config, state), [], time.perf_counter()
+    with (
+        _logger(run, stepper.step) as record,
+        _deferred_signals() as received,
+        progress(label, config.steps, stepper.step) as advance,
+    ):
+        while stepper.step < config.steps:
+            recent.append(stepper())
+            step, stop = stepper.step, hosts.agreed(max(received, default=0))
+            saving = stop or step % config.checkpoint_every == 0 or step == config.steps
             if saving or step % LOG_EVERY == 0:
                 means = jax.tree.map(lambda *values: float(np.mean(values)), *jax.device_get(recent))
                 if not all(map(math.isfinite, means.values())):
                     raise InputError(
                         f"The loss was no longer finite by step {step}; earlier checkpoints are kept. "
-                        "Try a lower --optimiser.learning-rate, or --precision float32."
+                        "Try a lower --optimiser.learning-rate."
                     )
-                run.log({"step": step, **means, "seconds_per_step": (time.perf_counter() - clock) / len(recent)})
+                record({"step": step, **means, "seconds_per_step": (time.perf_counter() - clock) / len(recent)})
                 if saving:
-                    run.save(step, state.to_arrays() | extras)
+                    run.save_step(step, stepper.state.to_arrays() | problem.extras)
                 advance(len(recent))
                 recent, clock = [], time.perf_counter()
-    return jax.device_get(state.params)
+            if stop:
+                break
+    if stop := hosts.agreed(max(received, default=0)):
+        log.info("Saved step %d. The same command continues from there.", stepper.step)
+        raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
+    return jax.device_get(stepper.state.params)
 
 
-def _devices_for(batch: Any) -> list[Any]:
-    """As many local devices as share the batch evenly."""
-    devices, rows = jax.local_devices(), math.gcd(*(len(array) for array in jax.tree.leaves(batch)))
-    count = max(n for n in range(1, len(devices) + 1) if rows % n == 0)
-    if count < len(devices):
-        log.warning("Using %d of %d devices: make the batch sizes multiples of %d.", count, len(devices), len(devices))
-    return devices[:count]
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM are noted, so that the loop can save first. A second Ctrl-C stops at once."""
+    received: list[int] = []
+
+    def note(number: int, _: Any) -> None:
+        if number == signal.SIGINT and received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+@contextlib.contextmanager
+def _logger(run: Run, first: int) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """Yields the function that logs a record, having dropped whatever was logged after the step `first`."""
+    if not hosts.is_first():
+        yield lambda record: None
+        return
+    run.rewind_log(first)
+    if not run.config.tensorboard:
+        yield run.log
+        return
+    with missing_extra("tensorboard"):
+        from tensorboardX import SummaryWriter
+    with SummaryWriter(str(run.folder / "tensorboard"), purge_step=first + 1) as board:
+
+        def record_both(record: dict[str, Any]) -> None:
+            run.log(record)
+            for name in record.keys() - {"step"}:
+                board.add_scalar(name, record[name], record["step"])
+
+        yield record_both

@@ -1,18 +1,36 @@
 """The optimiser, and one pmapped training step for any loss function."""
 
+import dataclasses
+import logging
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import serialization, struct
 from jaxtyping import Array, Int, UInt32
 
+from ecdm_jax import hosts
 from ecdm_jax.config import Optimiser
+from ecdm_jax.config.training import Training
+from ecdm_jax.errors import InputError
 
-# loss(params, frozen, batch, key) -> (the mean loss over this device's rows, further figures to log)
+log = logging.getLogger(__name__)
+
+# loss(params, frozen, batch, key) -> (the mean loss over these rows, further figures to log)
 Loss = Callable[[Any, Any, Any, Array], tuple[Array, dict[str, Array]]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    loss: Loss
+    params: Any
+    frozen: Any
+    batch_at: Callable[[int], Any]  # this host's rows of a step
+    extras: dict[str, Any]  # stored in every checkpoint
 
 
 class State(struct.PyTreeNode):
@@ -24,8 +42,8 @@ class State(struct.PyTreeNode):
     step: Int[Array, ""]
 
     @classmethod
-    def initial(cls, params: Any, optimiser: optax.GradientTransformation, key: Array) -> "State":
-        return cls(params, optimiser.init(params), jax.random.key_data(key), jax.numpy.int32(0))
+    def initial(cls, params: Any, config: Optimiser, seed: int) -> "State":
+        return cls(params, _adamw(config).init(params), jax.random.key_data(jax.random.key(seed)), jnp.int32(0))
 
     def to_arrays(self) -> dict[str, Any]:
         """Nested dicts of NumPy arrays, which Orbax restores on any number of devices."""
@@ -35,23 +53,65 @@ class State(struct.PyTreeNode):
         return serialization.from_state_dict(self, {name: arrays[name] for name in serialization.to_state_dict(self)})
 
 
-def build_optimiser(config: Optimiser, steps: int) -> optax.GradientTransformation:
-    rate: optax.ScalarOrSchedule = config.learning_rate
-    if config.schedule == "cosine":
-        warmup = min(30, steps // 10)
-        rate = optax.warmup_cosine_decay_schedule(rate / (warmup + 1), config.learning_rate, warmup, steps)  # type: ignore[operator]
-    return optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, b2=0.99, weight_decay=config.weight_decay))
+def _adamw(config: Optimiser) -> optax.GradientTransformation:
+    """At a learning rate of 1. The step takes the rate as an argument, so that a new budget needs no new program."""
+    return optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(1.0, b2=0.99, weight_decay=config.weight_decay))
 
 
-def build_step(loss: Loss, optimiser: optax.GradientTransformation, devices: Sequence[Any]) -> Callable[..., Any]:
-    """`step(state, frozen, batch) -> (state, metrics)`. Each array of the batch has a leading axis of devices."""
+def learning_rate(config: Training, step: int) -> float:
+    peak, warmup = config.optimiser.learning_rate, min(30, config.steps // 10)
+    if config.optimiser.schedule == "constant":
+        return peak
+    if step < warmup:
+        return peak * (step + 1) / (warmup + 1)
+    return peak * (1 + math.cos(math.pi * (step - warmup) / (config.steps - warmup))) / 2
 
-    def step(state: State, frozen: Any, batch: Any) -> tuple[State, dict[str, Array]]:
+
+def build_step(loss: Loss, config: Optimiser, devices: Sequence[Any] | None) -> Callable[..., Any]:
+    """`step(state, frozen, batch, rate) -> (state, metrics)`. The batch's arrays are [devices, pieces, rows, ...]."""
+
+    def step(state: State, frozen: Any, batch: Any, rate: Array) -> tuple[State, dict[str, Array]]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
-        (total, parts), gradients = jax.value_and_grad(loss, has_aux=True)(state.params, frozen, batch, key)
-        metrics, gradients = jax.lax.pmean(({"loss": total, **parts}, gradients), "devices")
-        updates, moments = optimiser.update(gradients, state.optimiser, state.params)
-        state = state.replace(params=optax.apply_updates(state.params, updates), optimiser=moments, step=state.step + 1)
+        pieces = len(jax.tree.leaves(batch)[0])
+
+        def add_piece(gradients: Any, piece: Any) -> Any:
+            (total, parts), more = jax.value_and_grad(loss, has_aux=True)(state.params, frozen, piece, key)
+            return optax.tree.add_scale(gradients, 1 / pieces, more), {"loss": total, **parts}
+
+        gradients, metrics = jax.lax.scan(add_piece, optax.tree.zeros_like(state.params), batch, unroll=pieces == 1)
+        metrics, gradients = jax.lax.pmean((jax.tree.map(jnp.mean, metrics), gradients), "devices")
+        updates, moments = _adamw(config).update(gradients, state.optimiser, state.params)
+        params = optax.tree.add_scale(state.params, rate, updates)
+        state = state.replace(params=params, optimiser=moments, step=state.step + 1)
         return state, metrics | {"gradient_norm": optax.tree.norm(gradients)}
 
-    return jax.pmap(step, "devices", in_axes=(None, None, 0), out_axes=None, devices=devices)
+    return jax.pmap(step, "devices", in_axes=(None, None, 0, None), out_axes=None, devices=devices)
+
+
+class Stepper:
+    """Holds the state on the devices, and takes one step at each call."""
+
+    def __init__(self, problem: Problem, config: Training, state: State) -> None:
+        self.problem, self.config, self.step = problem, config, int(state.step)
+        self.devices = _devices_for(problem.batch_at(self.step), config)
+        self.state, self.frozen = hosts.replicated((state, problem.frozen), self.devices)
+        self._take = build_step(problem.loss, config.optimiser, self.devices if jax.process_count() == 1 else None)
+
+    def __call__(self) -> dict[str, Array]:
+        parts, rate = (len(self.devices), self.config.accumulate, -1), learning_rate(self.config, self.step)
+        batch = jax.tree.map(lambda x: x.reshape(*parts, *x.shape[1:]), self.problem.batch_at(self.step))
+        self.state, metrics = self._take(self.state, self.frozen, batch, np.float32(rate))
+        self.step += 1
+        return metrics
+
+
+def _devices_for(batch: Any, config: Training) -> list[Any]:
+    """As many local devices as share the batch evenly. With several hosts, that must be all."""
+    devices, rows = hosts.local_devices(), math.gcd(*(len(array) for array in jax.tree.leaves(batch)))
+    count = max((n for n in range(1, len(devices) + 1) if rows % (n * config.accumulate) == 0), default=0)
+    advice = f"make the batch sizes multiples of {len(devices) * jax.process_count() * config.accumulate}"
+    if jax.process_count() > 1 and hosts.agreed(int(count < len(devices) or config.batch_size % jax.process_count())):
+        raise InputError(f"The hosts cannot share a batch evenly: {advice}.")
+    if count < len(devices):
+        log.warning("Using %d of %d devices: %s.", count, len(devices), advice)
+    return devices[:count]

@@ -1,85 +1,94 @@
 """Start, resume or leave alone the run in a folder."""
 
-import dataclasses
+import contextlib
 import logging
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import jax
-import numpy as np
-from flax import serialization
+from filelock import FileLock, Timeout
 
-from ecdm_jax.backbone.model import Backbone
+from ecdm_jax import hosts
 from ecdm_jax.backbone.weights import Fingerprint
-from ecdm_jax.config import Config, differences
+from ecdm_jax.config import Config, ECBMConfig
+from ecdm_jax.config.training import differences
 from ecdm_jax.data import diagnosis
-from ecdm_jax.data.catalogue import SPLITS
-from ecdm_jax.data.latents import cached_latents, content_digests
+from ecdm_jax.data.catalogue import SPLITS, Catalogue
+from ecdm_jax.data.latents import content_digests
 from ecdm_jax.data.sources import load_catalogue
-from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.errors import InputError
-from ecdm_jax.runs import READER, Run
-from ecdm_jax.training.calibration import fit_reader
+from ecdm_jax.runs import Run
+from ecdm_jax.training.ecbm import ECBMRecipe
+from ecdm_jax.training.ecdm import ECDMRecipe
 from ecdm_jax.training.loop import optimise
-from ecdm_jax.training.objective import batches, initial_model, total_loss
 
 log = logging.getLogger(__name__)
 
-# The backbone and the data are compared by content, so they may move.
-MAY_DIFFER = ("backbone ", "data.path ", "checkpoint_every ")
+# Files are compared by content, so they may move. The other fields do not change what is learned.
+MAY_DIFFER = ("backbone", "data.path ", "checkpoint_every ", "tensorboard ", "accumulate ", "recompute ")
 
 
-def train(config: Config, out: str | Path) -> Run:
-    """Learn the concepts and calibrate the reader. The same call continues an interrupted run."""
+def recipe_for(config: Config | ECBMConfig, catalogue: Catalogue) -> ECDMRecipe | ECBMRecipe:
+    return ECDMRecipe(config, catalogue) if isinstance(config, Config) else ECBMRecipe(config, catalogue)
+
+
+def train(config: Config | ECBMConfig, out: str | Path) -> Run:
+    """Train and calibrate. The same call continues an interrupted run, and more `steps` extend a finished one."""
     out = Path(out)
     earlier = _earlier_run(out)
+    if earlier and earlier.config.kind != config.kind:
+        raise InputError(f"{out} holds an {earlier.config.kind.upper()} run. Choose another --out.")
     catalogue = load_catalogue(config.data)
-    backbone = Backbone(config.backbone, config.precision)
-    size = backbone.image_size(config.data.image_size)
-    config = dataclasses.replace(
-        config, backbone=backbone.id, data=dataclasses.replace(config.data, image_size=size[0])
-    )
-    digests = content_digests(catalogue)
-    run = Run(
-        out,
-        config,
-        catalogue.vocabulary,
-        backbone={"id": backbone.id, "fingerprint": dataclasses.asdict(backbone.fingerprint)},
-        data={
-            "digest": digests[1],
-            "images": {split: len(catalogue.rows(split)) for split in SPLITS},
-            "caveats": diagnosis.entanglement(catalogue).caveats(),
-        },
-    )
+    if path := getattr(config.data, "path", None):  # so that evaluate finds the data from any folder
+        config = replace(config, data=replace(config.data, path=str(Path(path).expanduser().resolve())))  # type: ignore[call-arg]
+    recipe, digests = recipe_for(config, catalogue), content_digests(catalogue)
+    counts = {split: len(catalogue.rows(split)) for split in SPLITS}
+    data = {"digest": digests[1], "images": counts, "caveats": diagnosis.entanglement(catalogue).caveats()}
+    run = Run(out, recipe.config, catalogue.vocabulary, recipe.record, data)
     if earlier:
         _require_same(earlier, run)
-        if earlier.finished:
+        if run.finished:
             log.info("%s is already finished.", out)
             return earlier
-    for warning in diagnosis.warnings(catalogue):
-        log.warning(warning)
 
-    diffusion = Diffusion.of(backbone)
-    model = initial_model(config, backbone, catalogue)
-    batch_size = backbone.batch_size(size)
-    latents = cached_latents(catalogue, digests, size, backbone.encode, backbone.encoder_key, batch_size)
-    backbone.release("vae", "text_encoder")
-    if not earlier:
-        run.create()
-    trainable = sum(np.size(array) for array in jax.tree.leaves(model.params))
-    log.info(
-        "Training %s parameters on %d images (variant: %s).",
-        f"{trainable:,}",
-        run.data["images"]["train"],
-        config.variant,
-    )
-    extras = {"constants": jax.tree.map(np.asarray, serialization.to_state_dict(model.constants))}
-    frozen = (model.replace(params=None), diffusion)
-    params = optimise(run, total_loss, model.params, frozen, batches(config, catalogue, latents), extras)
-    model = model.replace(params=jax.device_put(params))
-    # A reading takes two gradients, so half a device's training batch is known to fit in its memory.
-    fitting = max(1, min(batch_size, config.batch_size // (2 * jax.local_device_count())))
-    run.save(READER, fit_reader(config, model, diffusion, catalogue, latents, fitting).to_arrays())
+    with exclusive(out):
+        if earlier := _earlier_run(out):  # another process may have come first
+            _require_same(earlier, run)
+        for warning in diagnosis.warnings(catalogue):
+            log.warning(warning)
+        inputs = recipe.inputs(digests)
+        problem = recipe.problem(inputs)
+        hosts.wait()
+        if hosts.is_first():
+            run.write()
+        trainable = sum(array.size for array in jax.tree.leaves(problem.params))
+        log.info(
+            "Training %s parameters on %d images (variant: %s).", f"{trainable:,}", counts["train"], config.variant
+        )
+        run.save_calibration(recipe.calibrate(optimise(run, problem), inputs))
     return run
+
+
+@contextlib.contextmanager
+def exclusive(out: Path) -> Iterator[None]:
+    """The first host holds the run's lock for all. The system frees it however the process ends."""
+    lock, taken = FileLock(out / ".lock", timeout=0), False
+    if hosts.is_first():
+        out.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+            for partial in out.glob("checkpoints/*.*tmp*"):  # left by a process that was killed while it saved
+                shutil.rmtree(partial, ignore_errors=True)
+        except Timeout:
+            taken = True
+    if hosts.agreed(taken):
+        raise InputError(f"Another process is training {out}. Wait for it, or choose another --out.")
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _earlier_run(out: Path) -> Run | None:
@@ -91,9 +100,17 @@ def _earlier_run(out: Path) -> Run | None:
 
 
 def _require_same(earlier: Run, run: Run) -> None:
-    changes = [c for c in differences(earlier.config.to_json(), run.config.to_json()) if not c.startswith(MAY_DIFFER)]
-    if not Fingerprint(**earlier.backbone["fingerprint"]).matches(Fingerprint(**run.backbone["fingerprint"])):
-        changes.insert(0, f"the backbone was {earlier.backbone['id']}, and {run.backbone['id']} has other weights")
+    allowed = (*MAY_DIFFER, "steps ") if run.config.steps > earlier.config.steps else MAY_DIFFER
+    changes = [c for c in differences(earlier.config.to_json(), run.config.to_json()) if not c.startswith(allowed)]
+    old, new = earlier.backbone, run.backbone
+    if "fingerprint" in old and "fingerprint" in new:
+        same = Fingerprint(**old["fingerprint"]).matches(Fingerprint(**new["fingerprint"]))
+    else:
+        same = old["id"] == new["id"]
+    if not same:
+        changes.insert(0, f"the backbone was {old['id']}, and {new['id']} has other weights")
+    if old.get("loras") != new.get("loras"):
+        changes.insert(0, "the backbone had other LoRAs")
     if not changes and earlier.data["digest"] != run.data["digest"]:
         changes.append("its images or labels have changed")
     if changes:

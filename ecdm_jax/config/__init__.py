@@ -1,0 +1,24 @@
+"""Every setting of a run, as frozen dataclasses. Each field is also a flag of `train.py`."""
+
+from ecdm_jax.config.data import AWA2, CUB, CelebAHQ, Data, Folder, Sketchbirds
+from ecdm_jax.config.ecbm import Bottleneck, ECBMConfig
+from ecdm_jax.config.ecdm import Calibration, Config, Inference, Method, Model, Sampling
+from ecdm_jax.config.training import Optimiser
+
+__all__ = [
+    "AWA2",
+    "CUB",
+    "Bottleneck",
+    "Calibration",
+    "CelebAHQ",
+    "Config",
+    "Data",
+    "ECBMConfig",
+    "Folder",
+    "Inference",
+    "Method",
+    "Model",
+    "Optimiser",
+    "Sampling",
+    "Sketchbirds",
+]

@@ -1,0 +1,115 @@
+"""The data sets, and the prompts that go with them."""
+
+import re
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from ecdm_jax.errors import InputError, require_range
+
+PLACEHOLDER = re.compile(r"\{(?:class|name)?\}")
+
+
+def fill_template(template: str, name: str) -> str:
+    """Put a class name in a prompt template. With an empty name, the template's subject is left."""
+    if not PLACEHOLDER.search(template):
+        raise InputError(f"The prompt template {template!r} needs a {{}} where the class name goes.")
+    return " ".join(PLACEHOLDER.sub(lambda _: name.replace("_", " "), template).split())
+
+
+def concept_prompt(subject: str, concept: str, present: bool = True) -> str:
+    return f"{subject} {'with' if present else 'with no'} {concept.replace('_', ' ')}"
+
+
+@dataclass(frozen=True)
+class Data:
+    """Labelled images."""
+
+    source: ClassVar[str]
+    prompt_template: str = "a photo of {}"
+    """The instruction for a class. Without the class name, it is the subject that all images share."""
+    image_size: int | None = None
+    """Side of the square training images. None takes the backbone's own."""
+    calibration_share: float = 0.15
+    test_share: float = 0.15
+    """Shares of the images held out, where the data set does not say which."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        fill_template(self.prompt_template, "")
+        require_range(self, 0, 0.45, "calibration_share", "test_share")
+        require_range(self, 0, 2**31 - 1, "seed")
+
+
+@dataclass(frozen=True)
+class Sketchbirds(Data):
+    """Drawn birds whose true p(c | y) is known."""
+
+    source = "sketchbirds"
+    prompt_template: str = "a photo of the bird {}"
+    count: int = 5600
+    calibration_share: float = 0.1
+    test_share: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, 8, 1_000_000, "count")
+
+
+@dataclass(frozen=True)
+class Folder(Data):
+    """Your own images and a table of labels."""
+
+    source = "folder"
+    path: str | None = None
+    """The image folder, an archive of it, or the table in it."""
+    image_column: str | None = None
+    class_column: str | None = None
+    concept_columns: tuple[str, ...] = ()
+    """Use just these columns as concepts. By default, every column that can be one."""
+    exclusive: tuple[str, ...] = ()
+    """Yes/no columns of which exactly one holds, as "red crown,black crown". One such list for each group."""
+    group_by: str | None = None
+    """A column that names the object in the photo. One object's photos stay in one split."""
+
+
+@dataclass(frozen=True)
+class Published(Data):
+    """A data set of the paper."""
+
+    path: str | None = None
+    """The official archive, or the folder that it unpacks to."""
+    all_classes: bool = False
+    """Every class, in place of the paper's selection."""
+    all_concepts: bool = False
+    """Every attribute, in place of the paper's selection."""
+
+
+@dataclass(frozen=True)
+class CUB(Published):
+    """CUB-200-2011: by default the paper's 20 species and 112 concepts."""
+
+    source = "cub"
+    prompt_template: str = "a photo of the bird {}"
+    labels: Literal["class", "image"] = "class"
+    """One concept vector for each class, as in the paper, or each image's own."""
+
+
+@dataclass(frozen=True)
+class AWA2(Published):
+    """Animals with Attributes 2: by default the paper's 24 animals, and 45 visible attributes."""
+
+    source = "awa2"
+    prompt_template: str = "a photo of the animal {}"
+
+
+@dataclass(frozen=True)
+class CelebAHQ(Published):
+    """CelebA-HQ: by default the paper's 8 attributes, and its 6 combinations of them as classes."""
+
+    source = "celeba_hq"
+    prompt_template: str = "a photo of the face {}"
+    all_classes: bool = False
+    """Also train on the faces that fit none of the six classes, as the class "other"."""
+
+
+SOURCES = {kind.source: kind for kind in (Sketchbirds, Folder, CUB, AWA2, CelebAHQ)}

@@ -1,0 +1,61 @@
+"""The settings of an ECBM run, and of the baselines that train in its place."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ecdm_jax.config.training import Optimiser, Training
+from ecdm_jax.errors import require_range
+
+SMALL = "builtin:small"
+OPTIMISER = Optimiser(learning_rate=1e-3, weight_decay=0.1)
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    """What is learned on top of the features. docs/ecbm.md gives the reasons."""
+
+    head: Literal["ecbm", "cem", "cbm", "judge"] = "ecbm"
+    """ECBM or a baseline. judge is a CEM beside a plain class classifier, as evaluate trains it."""
+    hidden: int = 512
+    dropout: float = 0.3
+    class_weight: float = 3.0
+    concept_weight: float = 1.0
+    global_weight: float = 1.0
+    """The weights of the three losses in Eq. 4."""
+    search: Literal["posterior", "descent"] = "posterior"
+    """predict returns the probabilities that Eq. 7 implies, or the minimum that Adam finds."""
+
+    def __post_init__(self) -> None:
+        require_range(self, 1, 16384, "hidden")
+        require_range(self, 0, 0.9, "dropout")
+        require_range(self, 0, math.inf, "class_weight", "concept_weight", "global_weight")
+
+
+@dataclass(frozen=True)
+class ECBMConfig(Training):
+    """Train a classifier that goes from an image through named concepts to its class."""
+
+    kind = "ecbm"
+    steps: int = 600
+    batch_size: int = 64
+    checkpoint_every: int = 1000
+    optimiser: Optimiser = OPTIMISER
+    backbone: str = "microsoft/resnet-50"
+    """F: a ResNet's hub id or folder, or builtin:small, which is trained from nothing."""
+    finetune: bool = False
+    """Train the ResNet too. By default it is frozen, and its features are cached."""
+    method: Bottleneck = Bottleneck()
+
+    @property
+    def trains_backbone(self) -> bool:
+        return self.finetune or self.backbone == SMALL
+
+    @property
+    def variant(self) -> str:
+        """A baseline's name; or default, or paper for the slides' search."""
+        ours = "default" if self.method.search == "posterior" else "paper"
+        return ours if self.method.head == "ecbm" else self.method.head
+
+    def with_paper_preset(self) -> "ECBMConfig":
+        return replace(self, method=replace(self.method, search="descent"))

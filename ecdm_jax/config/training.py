@@ -1,0 +1,72 @@
+"""What every kind of run has in common: its data, its budget and its optimiser."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+from ecdm_jax.config.data import SOURCES, Data
+from ecdm_jax.errors import InputError, require_range
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    """AdamW."""
+
+    learning_rate: float = 0.006
+    schedule: Literal["cosine", "constant"] = "cosine"
+    weight_decay: float = 0.01
+
+    def __post_init__(self) -> None:
+        require_range(self, 0, math.inf, "learning_rate", "weight_decay")
+
+
+@dataclass(frozen=True)
+class Training:
+    kind: ClassVar[str]
+    data: Data
+    steps: int = 2000
+    batch_size: int = 16
+    """Images in a step, over all devices and hosts."""
+    accumulate: int = 1
+    """Take each device's part of a batch in this many pieces: the same step, in less memory."""
+    checkpoint_every: int = 200
+    seed: int = 0
+    tensorboard: bool = False
+    """Also log to RUN/tensorboard. Needs the extra of that name."""
+    optimiser: Optimiser = Optimiser()
+
+    def __post_init__(self) -> None:
+        require_range(self, 1, math.inf, "steps", "batch_size", "accumulate", "checkpoint_every")
+        require_range(self, 0, 2**31 - 1, "seed")
+        if self.batch_size % self.accumulate:
+            raise InputError(f"accumulate is {self.accumulate}, but must divide the batch size, {self.batch_size}.")
+
+    def to_json(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self)
+        return fields | {"data": {"source": self.data.source} | fields["data"]}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Fields that `stored` lacks take their defaults, so that older runs keep loading."""
+        data = dict(stored["data"])
+        kinds: dict[str, Any] = typing.get_type_hints(cls) | {"data": SOURCES[data.pop("source")]}
+
+        def restored(name: str, value: Any) -> Any:
+            if isinstance(value, dict):
+                return kinds[name](**{key: restored(key, inner) for key, inner in value.items()})
+            return tuple(value) if isinstance(value, list) else value
+
+        return cls(**{name: restored(name, value) for name, value in {**stored, "data": data}.items()})
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """Describes each field in which two configs' `to_json` differ."""
+    for name in {**old, **new}:
+        before, after = old.get(name), new.get(name)
+        if isinstance(before, dict) and isinstance(after, dict):
+            yield from differences(before, after, f"{prefix}{name}.")
+        elif before != after:
+            yield f"{prefix}{name} was {before!r} and is now {after!r}"

@@ -1,0 +1,63 @@
+"""`ECBM`: a trained classifier, with a method for each job. It writes no files."""
+
+from pathlib import Path
+
+import jax
+
+from ecdm_jax.concepts import Settings
+from ecdm_jax.ecbm.search import marginals
+from ecdm_jax.ecbm.trained import TrainedClassifier
+from ecdm_jax.errors import InputError
+from ecdm_jax.images import Images, list_images
+from ecdm_jax.tasks.results import Prediction, Result
+
+
+class ECBM:
+    """From an image through named concepts to its class. Images and `settings` are as for `ECDM`."""
+
+    def __init__(self, trained: TrainedClassifier) -> None:
+        self._trained = trained
+
+    @classmethod
+    def load(
+        cls, run: str | Path, *, backbone: str | None = None, preset: str | None = None, batch_size: int | None = None
+    ) -> "ECBM":
+        """Open a run folder. `backbone` says where its ResNet is now. `preset="paper"` searches as the slides do."""
+        return cls(TrainedClassifier(run, backbone, preset, batch_size))
+
+    @property
+    def concept_names(self) -> tuple[str, ...]:
+        return self._trained.vocabulary.concepts
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self._trained.vocabulary.classes
+
+    def predict(self, images: Images, *, settings: Settings = ()) -> list[Prediction]:
+        """p(c, y | x, settings). A setting corrects its concept, and moves related concepts and the class."""
+        trained, listed = self._trained, list_images(images)
+        fixed = trained.vocabulary.settings(settings)
+        if not listed:
+            return []
+        return [
+            Prediction(
+                image=image,
+                class_name=self.class_names[classes.argmax()] if self.class_names else None,
+                classes=dict(zip(self.class_names, classes.tolist(), strict=False)),
+                concepts=trained.vocabulary.named(concepts),
+                variant=trained.config.variant,
+            )
+            for image, concepts, classes in zip(listed, *trained.predict(trained.features(listed), fixed), strict=True)
+        ]
+
+    def concepts(self, class_name: str | None = None, *, settings: Settings = ()) -> Result:
+        """p(c_k | y), p(c_k | c_j) or p(c_k | c_j, y), from the global energy."""
+        trained, vocabulary = self._trained, self._trained.vocabulary
+        if (head := trained.config.method.head) != "ecbm":
+            raise InputError(f"{trained.run.folder} is the baseline {head}, which has no p(c | y). Only ECBM has.")
+        prior = trained.model.prior()
+        if class_name is not None:
+            label = vocabulary.class_index(class_name)
+            prior, class_name = jax.tree.map(lambda x: x[label : label + 1], prior), vocabulary.classes[label]
+        rates = jax.device_get(marginals(prior, vocabulary.settings(settings))[0]).clip(0, 1)
+        return Result(class_name=class_name, concepts=vocabulary.named(rates), variant=trained.config.variant)

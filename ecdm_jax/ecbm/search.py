@@ -1,0 +1,79 @@
+"""The joint energy of Eq. 7 over concepts and class: the probabilities that it implies, and its minimum (Eq. 6)."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float
+
+from ecdm_jax.concepts import Labels
+from ecdm_jax.ecbm.heads import Energies, Features, Head, Logits
+from ecdm_jax.energy.inference import DESCENT_RATE, DESCENT_STEPS, minimise
+from ecdm_jax.energy.mixture import Mixture
+from ecdm_jax.energy.space import ConceptSpace
+from ecdm_jax.programs import per_image
+
+Answer = tuple[Float[Array, " concepts"], Float[Array, " classes"]]
+
+DESCENT_GLOBAL_WEIGHT = 0.01  # the authors' own
+
+
+class Classifier(struct.PyTreeNode):
+    params: Any
+    class_shares: Float[Any, " classes"]
+    means: Float[Any, " concepts"]
+    trust: Float[Any, " 2"]  # the weights of the concept and class energies in Eq. 7, beside a global weight of 1
+    head: Head = struct.field(pytree_node=False)
+
+    def logits(self, features: Features, settings: Labels) -> Logits:
+        return self.head.apply({"params": self.params}, nn.standardize(features), settings)  # type: ignore[return-value]
+
+    @jax.jit
+    def prior(self) -> Mixture:
+        """exp(-E_global), scaled so that it is p(c, y)."""
+        mixture = self.head.global_energy(self.params)
+        return mixture.replace(offsets=mixture.offsets + (jnp.log(self.class_shares) - mixture.log_sum())[:, None])
+
+    def joint(self, prior: Mixture, concept_logits: Array, class_logits: Array) -> Mixture:
+        """Eq. 7 for one image. Both of its logits hold a prior already, which is taken out so that it counts once."""
+        for_concepts = self.trust[0] * (concept_logits - self.head.space.to_logits(self.means))
+        for_classes = self.trust[1] * (jax.nn.log_softmax(class_logits) - jnp.log(self.class_shares))
+        return prior.replace(offsets=prior.offsets + for_classes[:, None], slopes=prior.slopes + for_concepts)
+
+
+@jax.jit
+def marginals(mixture: Mixture, settings: Labels) -> Answer:
+    """Exact, over all classes and all concept vectors that fit the settings."""
+    log_sums, rates = mixture.given(settings)
+    weights = jax.nn.softmax(log_sums, axis=(0, 1))
+    return (weights[..., None] * rates).sum((0, 1)), weights.sum(1)
+
+
+def descend(model: Classifier, prior: Mixture, concept_logits: Array, class_logits: Array, settings: Labels) -> Answer:
+    """Eq. 6 by Adam, with the class as one more group of concepts. Nothing is thresholded on the way."""
+    space, count = model.head.space, len(concept_logits)
+    both = ConceptSpace((*space.traits, tuple(range(count, count + len(class_logits)))))
+
+    def parts(vector: Array) -> Answer:
+        return space.fix(vector[:count], settings), vector[count:] / vector[count:].sum()
+
+    def energy(vector: Array, _: Array) -> Array:
+        concepts, classes = parts(vector)
+        return classes @ (DESCENT_GLOBAL_WEIGHT * prior.energy(concepts) - class_logits) - concepts @ concept_logits
+
+    return parts(minimise(both, energy, both.uniform(), DESCENT_STEPS, DESCENT_RATE))
+
+
+@per_image("features", "settings", static=("search",))
+def predict(
+    model: Classifier, features: Features, settings: Labels, search: str
+) -> tuple[Float[Array, "batch concepts"], Float[Array, "batch classes"]]:
+    concepts, classes = model.logits(features, settings)
+    if not isinstance(model.head, Energies):
+        return model.head.space.fix(model.head.space.from_logits(concepts), settings), jax.nn.softmax(classes)
+    prior = model.prior()
+    if search == "descent":
+        return jax.vmap(descend, (None, None, 0, 0, 0))(model, prior, concepts, classes, settings)
+    return jax.vmap(lambda c, y, fixed: marginals(model.joint(prior, c, y), fixed))(concepts, classes, settings)

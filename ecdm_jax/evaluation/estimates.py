@@ -1,0 +1,72 @@
+"""Figures with their 95% intervals. Images are the independent units: the concepts of one image are not."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ecdm_jax.concepts import Labels
+from ecdm_jax.metrics import exact_interval
+
+GROUPS = 8  # that the jackknife leaves out in turn
+
+
+class Estimate(NamedTuple):
+    value: float | None
+    low: float | None
+    high: float | None
+    count: int
+
+
+def _around(value: float, error: float, units: int, count: int) -> Estimate:
+    margin = float(stdtrit(units - 1, 0.975) * error)
+    return Estimate(float(value), float(value - margin), float(value + margin), count)
+
+
+def mean(values: np.ndarray) -> Estimate:
+    """Student's interval. NaN marks an image that has no say. For a paired comparison, pass the differences."""
+    values = values[~np.isnan(values)]
+    if len(values) < 2:
+        return Estimate(float(values[0]) if len(values) else None, None, None, len(values))
+    return _around(values.mean(), values.std(ddof=1) / np.sqrt(len(values)), len(values), len(values))
+
+
+def rate(values: np.ndarray) -> Estimate:
+    """For shares. Where each is 0 or 1 the interval is exact, so that a perfect score has some width too."""
+    values = values[~np.isnan(values)]
+    if len(values) and np.isin(values, (0, 1)).all():
+        return Estimate(float(values.mean()), *exact_interval(values.sum(), len(values), 0.025), len(values))
+    value, low, high, count = mean(values)
+    return Estimate(value, low and max(low, 0), high and min(high, 1), count)
+
+
+def jackknife(statistic: Callable[[np.ndarray], float | None], count: int) -> Estimate:
+    """For a statistic of a whole set, which is called with the rows to use. The interval covers noise, not bias."""
+    rows, groups = np.arange(count), min(GROUPS, count)
+    value = statistic(rows)
+    parts = [statistic(rows[rows % groups != group]) for group in range(groups)] if count > 2 else [None]
+    if value is None or None in parts:
+        return Estimate(value, None, None, count)
+    return _around(value, np.sqrt((groups - 1) * np.var(np.array(parts))), groups, count)
+
+
+def agreement(probabilities: np.ndarray, labels: Labels) -> np.ndarray:
+    """For each image, the share of its known concepts that are on the right side of 0.5."""
+    right, known = ((probabilities > 0.5) == (labels.values > 0.5)) & labels.known, labels.known.sum(1)
+    return np.where(known > 0, right.sum(1) / known.clip(1), np.nan)
+
+
+def class_hits(probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """For each image, whether its class is the likeliest. With one class or none, there is nothing to score."""
+    return np.where((classes >= 0) & (probabilities.shape[1] > 1), probabilities.argmax(1) == classes, np.nan)
+
+
+def row(method: str, **estimates: Estimate) -> dict[str, Any]:
+    """One line of a table, as JSON: each figure under its name, and their intervals and counts beside them."""
+    return {
+        "method": method,
+        **{name: estimate.value for name, estimate in estimates.items()},
+        "intervals": {name: [estimate.low, estimate.high] for name, estimate in estimates.items()},
+        "counts": {name: estimate.count for name, estimate in estimates.items()},
+    }

@@ -1,0 +1,116 @@
+"""All the scores of an ECDM run, as one document."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ecdm_jax.config import Sampling
+from ecdm_jax.errors import InputError
+from ecdm_jax.evaluation import jobs
+from ecdm_jax.evaluation.bench import Bench, require_comparable, run_data
+from ecdm_jax.evaluation.generation import METHODS, Generation
+from ecdm_jax.evaluation.judge import Judge
+from ecdm_jax.evaluation.workspace import Workspace
+from ecdm_jax.images import images_by_class, safe_name
+from ecdm_jax.storage import array_digest, digest, file_digest
+from ecdm_jax.tasks.drawing import check_draws
+from ecdm_jax.tasks.trained import Trained
+
+IMAGES = 192
+PAPER_IMAGES = {"cub": 1200, "awa2": 2400, "celeba_hq": 600}
+EDITED_SHARE = 3  # one image in this many is also edited and imputed, which costs more
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    sampling: Sampling
+    seed: int = 0
+    count: int | None = None
+    paper: bool = False
+    judge: str | None = None
+    features: str | None = None
+    data_path: Path | None = None
+    folders: Sequence[str] = ()  # NAME=DIR
+    against: Trained | None = None
+
+
+def evaluate(trained: Trained, out: Path, request: Request) -> dict[str, Any]:
+    default = PAPER_IMAGES.get(trained.config.data.source, IMAGES) if request.paper else IMAGES
+    count, against = default if request.count is None else request.count, request.against
+    check_draws(count, request.seed)
+    folders = _folders(trained, request.folders)
+    if against:
+        require_comparable(trained.run, against.run)
+    readers = [run.reader for run in (trained, against) if run]  # every host loads them now, together
+    run, data = run_data(trained.run, request.data_path)
+    judge = Judge.of(run.config.data, run.data, request.judge, request.features)
+    identity = {
+        "run": _weights(trained),
+        "reader": array_digest(readers[0].calibrator.weights)[:32],
+        "against": against and _weights(against),
+        "images": {
+            safe_name(name): digest([file_digest(p) for x in files.values() for p in x])
+            for name, files in folders.items()
+        },
+        "count": count,
+        "seed": request.seed,
+        "paper": request.paper,
+        "judge": judge.name,
+        "inception": judge.inception is not None,
+        **dataclasses.asdict(request.sampling),
+    }
+    bench = Bench(trained, data, judge, Workspace(out, identity), request.sampling, request.seed)
+    generation, test = Generation(bench, count, request.paper), data.rows("test")[:count]
+    generation.draw(against, folders)
+    edited = test[: max(count // EDITED_SHARE, 2)]
+    return {
+        "protocol": _protocol(bench, generation, against),
+        "generation": generation.table(),
+        "differences": generation.differences(),
+        **jobs.interpretation(bench, test, against),
+        "intervention": jobs.intervention(bench, edited),
+        "imputation": jobs.imputation(bench, edited),
+        "sheet": generation.sheet(),
+        "requests": generation.requests,
+    }
+
+
+def _weights(trained: Trained) -> str:
+    return digest(
+        [trained.backbone.record["loras"], *map(array_digest, jax.device_get(jax.tree.leaves(trained.model.params)))]
+    )
+
+
+def _folders(trained: Trained, pairs: Sequence[str]) -> dict[str, dict[int | None, list[Path]]]:
+    folders: dict[str, dict[int | None, list[Path]]] = {}
+    for pair in pairs:
+        name, _, folder = pair.partition("=")
+        if not (name and folder):
+            raise InputError(f"Cannot read --images {pair!r}. Write it as NAME=DIR.")
+        if name in METHODS or safe_name(name) in map(safe_name, folders):
+            raise InputError(f"The table already has a row like {name!r}. Choose another name in --images.")
+        folders[name] = images_by_class(Path(folder), trained.vocabulary)
+    return folders
+
+
+def _protocol(bench: Bench, generation: Generation, against: Trained | None) -> dict[str, str]:
+    trained, judge, sampling = bench.trained, bench.judge, bench.sampling
+    config, classes = trained.config, len(trained.vocabulary.classes)
+    features = (
+        "Inception 2015-12-05" if judge.inception is not None else f"{judge.name}, so these are not FID, KID or IS"
+    )
+    source = "real images of every split" if generation.paper else "real training images"
+    return {
+        "variant": config.variant
+        + "; ECDM's distances and class accuracy are those of Eq. 11's mode" * generation.paper,
+        "backbone": f"{trained.backbone.name}, at {trained.size[0]} px",
+        "training": f"{trained.run.data['images']['train']} images, {config.steps} steps of {config.batch_size}",
+        "sampler": f"{sampling.sampler}, {sampling.steps} steps, guidance {sampling.guidance:g}, seed {bench.seed}",
+        "judge": f"a classifier of {classes} classes and a CEM, on {judge.name}",
+        "features": features,
+        "reference": f"{len(generation.reference)} {source}",
+        **({"against": f"{against.run.folder} ({against.config.variant})"} if against else {}),
+    }

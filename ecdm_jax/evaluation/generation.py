@@ -1,0 +1,172 @@
+"""The paper's Table 1. Each image is asked for the class and the concepts of one held-out real image."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from PIL import Image
+
+from ecdm_jax.concepts import Labels
+from ecdm_jax.energy.inference import descend
+from ecdm_jax.errors import InputError
+from ecdm_jax.evaluation import distances
+from ecdm_jax.evaluation.bench import Bench
+from ecdm_jax.evaluation.estimates import agreement, class_hits, jackknife, mean, rate, row
+from ecdm_jax.evaluation.inversion import learn_words
+from ecdm_jax.evaluation.judge import Verdicts
+from ecdm_jax.images import read_image, safe_name, to_image, to_values
+from ecdm_jax.tasks.concepts import Instruction, question
+from ecdm_jax.tasks.drawing import Painter
+from ecdm_jax.tasks.trained import Trained
+
+METHODS = ("real", "autoencoded", "ecdm", "ecdm_mode", "prompt", "written_prompt", "textual_inversion", "against")
+REFERENCE_IMAGES, SHOWN = 2400, 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """A method's images: the real image that each stands in for, and what the judge made of it."""
+
+    rows: np.ndarray
+    verdicts: Verdicts
+
+
+class Generation:
+    def __init__(self, bench: Bench, count: int, paper: bool) -> None:
+        """`paper` follows App. D: all real images are the reference, and ECDM's row is drawn from Eq. 11's mode."""
+        self.bench, self.data, self.paper = bench, bench.data, paper
+        self.targets = np.resize(self.data.rows("test"), count)
+        self.reference = (np.arange(len(self.data.classes)) if paper else self.data.rows("train"))[:REFERENCE_IMAGES]
+        self.painter = Painter.of(bench.trained, bench.sampling, bench.seed)
+        self.samples: dict[str, Sample] = {}
+
+    def _judged(
+        self, name: str, rows: np.ndarray, draw: Callable[[np.ndarray], list[Image.Image]], kept: int
+    ) -> Sample:
+        def measure(indices: np.ndarray) -> dict[str, np.ndarray]:
+            images, some = draw(indices), indices[indices < kept]
+            self.bench.workspace.keep(name, some, images[: len(some)])
+            return self.bench.judge(images)._asdict()
+
+        return Sample(rows, Verdicts(**self.bench.workspace.measured(name, len(rows), measure)))
+
+    def _add_drawn(self, name: str, draw: Callable[[np.ndarray], list[Image.Image]]) -> None:
+        self.samples[name] = self._judged(name, self.targets, draw, kept=len(self.targets))
+
+    def _from_concepts(self, name: str, trained: Trained, vectors: np.ndarray) -> None:
+        painter = Painter.of(trained, self.bench.sampling, self.bench.seed)
+        self._add_drawn(name, lambda i: painter.pictures(painter.from_concepts(trained, vectors[i], i)))
+
+    def _from_prompts(self, name: str, prompts: list[str], painter: Painter) -> None:
+        self._add_drawn(
+            name, lambda indices: painter.from_prompts([prompts[i] for i in indices], first=int(indices[0]))
+        )
+
+    @functools.cached_property
+    def requests(self) -> list[dict[str, Any]]:
+        """What each image is asked for, in words."""
+        trained, (values, known) = self.bench.trained, self.data.labels_of(self.targets)
+        requests = []
+        for y, shown in zip(self.bench.instructions(self.targets), (values > 0.5) & known, strict=True):
+            names = ", ".join(name for name, here in zip(trained.vocabulary.concepts, shown, strict=True) if here)
+            written = Instruction().text(trained) + f" with {names.replace('_', ' ')}" * bool(names)
+            requests.append({"class": y.class_name(trained), "prompt": y.text(trained), "written_prompt": written})
+        return requests
+
+    def draw(self, against: Trained | None, folders: Mapping[str, Mapping[int | None, list[Path]]]) -> None:
+        bench, trained, test = self.bench, self.bench.trained, self.targets[: len(self.data.rows("test"))]
+        backbone, classes = trained.backbone, self.data.classes[self.targets]
+
+        def autoencoded(indices: np.ndarray) -> list[Image.Image]:
+            return list(map(to_image, backbone.decode(backbone.encode(to_values(np.stack(bench.real(test[indices])))))))
+
+        self.samples["real"] = self._judged("real", test, lambda indices: bench.real(test[indices]), SHOWN)
+        self.samples["autoencoded"] = self._judged("autoencoded", test, autoencoded, SHOWN)
+        asked = np.asarray(
+            trained.model.space.fix(jnp.asarray(self.data.usual(classes)), self.data.labels_of(self.targets))
+        )
+        self._from_concepts("ecdm", trained, asked)
+        self._from_concepts("ecdm_mode", trained, self._modes(trained))
+        for name in ("prompt", "written_prompt"):
+            self._from_prompts(name, [request[name] for request in self.requests], self.painter)
+        prompts, painter = [], self.painter
+        if not bench.workspace.has("textual_inversion", len(classes)):
+            knowing, by_class = learn_words(trained, self.data)
+            prompts, painter = [by_class[y] for y in classes], dataclasses.replace(painter, backbone=knowing)
+        self._from_prompts("textual_inversion", prompts, painter)
+        if against:
+            self._from_concepts("against", against, asked)
+        for name, files in folders.items():
+            self.samples[name] = self._from_files(name, files)
+
+    def _modes(self, trained: Trained) -> np.ndarray:
+        instructions, nothing = self.bench.instructions(self.targets), trained.vocabulary.settings()
+        modes = {y: descend(trained.model, question(trained, y, nothing)) for y in set(instructions)}
+        return np.stack([modes[y] for y in instructions])
+
+    def _from_files(self, name: str, files: Mapping[int | None, list[Path]]) -> Sample:
+        """A plain folder answers the requests in their order; a class's folder answers those of that class."""
+        test, rows, paths = self.data.rows("test"), [], []
+        for label, members in files.items():
+            fitting = test if label is None else test[self.data.classes[test] == label]
+            if not len(fitting):
+                raise InputError(f"No test image has the class of {members[0]}, so it cannot be scored.")
+            rows += list(np.resize(fitting, len(members)))
+            paths += members
+        return self._judged(f"images-{safe_name(name)}", np.array(rows), lambda i: [read_image(paths[j]) for j in i], 0)
+
+    def _per_image(self, sample: Sample) -> dict[str, np.ndarray]:
+        labels, classes = self.data.labels_of(sample.rows), self.data.classes[sample.rows]
+        usual, seen = self.data.usual(classes), sample.verdicts.concepts
+        return {
+            "class_accuracy": class_hits(sample.verdicts.classes, classes),
+            "concept_accuracy": agreement(seen, labels),
+            "atypical_accuracy": agreement(seen, atypical(labels, usual)),
+            "paper_concept_accuracy": agreement(seen, Labels(usual, np.ones_like(labels.known))),
+        }
+
+    def table(self) -> list[dict[str, Any]]:
+        reference = self._judged("reference", self.reference, lambda i: self.bench.real(self.reference[i]), 0).verdicts
+        standard = self.bench.judge.inception is not None
+        names = (
+            ("fid", "kid", "inception_score") if standard else ("frechet_distance", "kernel_distance", "class_score")
+        )
+
+        def scores(sample: Sample) -> dict[str, Any]:
+            _, _, features, probabilities = sample.verdicts
+            statistics = (
+                lambda rows: distances.frechet_distance(features[rows], reference.features),
+                lambda rows: distances.kernel_distance(features[rows], reference.features),
+                lambda rows: distances.class_score(probabilities[rows]),
+            )
+            whole = {
+                name: jackknife(statistic, len(features)) for name, statistic in zip(names, statistics, strict=True)
+            }
+            return whole | {name: rate(values) for name, values in self._per_image(sample).items()}
+
+        table = {name: scores(sample) for name, sample in self.samples.items()}
+        from_mode = ["paper_concept_accuracy", *((*names, "class_accuracy") if self.paper else ())]
+        mode = table.pop("ecdm_mode")
+        table["ecdm"] |= {name: mode[name] for name in from_mode}
+        return [row(name, **estimates) for name, estimates in table.items()]
+
+    def differences(self) -> list[dict[str, Any]]:
+        """ECDM less each method that had the same requests and the same noise."""
+        ours, names = self._per_image(self.samples["ecdm"]), ("class_accuracy", "concept_accuracy")
+        others = {name: self._per_image(self.samples[name]) for name in METHODS[4:] if name in self.samples}
+        return [row(name, **{k: mean(ours[k] - theirs[k]) for k in names}) for name, theirs in others.items()]
+
+    def sheet(self) -> dict[str, list[str]]:
+        """The first images of each method, as paths in the evaluation's folder."""
+        count = min(SHOWN, len(self.samples["real"].rows))
+        names = [name for name in METHODS if name in self.samples and name not in ("autoencoded", "ecdm_mode")]
+        return {name: [self.bench.workspace.picture(name, index) for index in range(count)] for name in names}
+
+
+def atypical(labels: Labels, usual: np.ndarray) -> Labels:
+    """Only the cells that differ from the class's usual value, where looking up the class scores 0."""
+    return Labels(labels.values, labels.known & ((labels.values > 0.5) != (usual > 0.5)))

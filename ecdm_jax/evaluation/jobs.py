@@ -1,0 +1,136 @@
+"""A score for interpretation, intervention and imputation, each beside a baseline."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ecdm_jax.concepts import Labels
+from ecdm_jax.energy.space import ConceptSpace
+from ecdm_jax.evaluation.bench import Bench
+from ecdm_jax.evaluation.estimates import agreement, jackknife, mean, rate, row
+from ecdm_jax.evaluation.generation import atypical
+from ecdm_jax.images import to_image, to_values
+from ecdm_jax.metrics import Score, auroc, calibration_error
+from ecdm_jax.tasks.canvas import canvas_batches, fill
+from ecdm_jax.tasks.concepts import Instruction
+from ecdm_jax.tasks.impute import fill_in, impute
+from ecdm_jax.tasks.interpret import Inspection
+from ecdm_jax.tasks.intervene import Options, intervene
+from ecdm_jax.tasks.trained import Trained
+
+Table = list[dict[str, Any]]
+
+BEST_LIKENESS = 60  # dB, so that an untouched image does not swamp a mean
+
+
+def mean_auroc(readings: np.ndarray, labels: Labels) -> float | None:
+    columns = zip(readings.T, labels.values.T > 0.5, labels.known.T, strict=True)
+    scores = [score for seen, truth, known in columns if (score := auroc(seen[known], truth[known])) is not None]
+    return float(np.mean(scores)) if scores else None
+
+
+def reading_row(method: str, readings: np.ndarray, labels: Labels, usual: np.ndarray) -> dict[str, Any]:
+    def miscalibration(rows: np.ndarray) -> float | None:
+        known = labels.known[rows]
+        return calibration_error(readings[rows][known], labels.values[rows][known]) if known.any() else None
+
+    return row(
+        method,
+        accuracy=rate(agreement(readings, labels)),
+        atypical_accuracy=rate(agreement(readings, atypical(labels, usual))),
+        auroc=jackknife(lambda rows: mean_auroc(readings[rows], Labels(*(x[rows] for x in labels))), len(readings)),
+        calibration_error=jackknife(miscalibration, len(readings)),
+    )
+
+
+def interpretation(bench: Bench, rows: np.ndarray, against: Trained | None) -> dict[str, Table]:
+    """The look-up is told each image's class. The calibrated reader is not."""
+    labels, usual = bench.data.labels_of(rows), bench.data.usual(bench.data.classes[rows])
+    runs = {"ecdm": bench.trained} | ({"against": against} if against else {})
+
+    def measure(indices: np.ndarray) -> dict[str, np.ndarray]:
+        images, instructions = bench.real(rows[indices]), bench.instructions(rows[indices])
+        read = {name: Inspection.of(run, bench.sampling).read(images, instructions) for name, run in runs.items()}
+        return read | {"judge": bench.judge.concepts(images)}
+
+    readings = bench.workspace.measured("interpretation", len(rows), measure) | {"look_up": usual}
+    scores = zip(bench.data.vocabulary.concepts, Score.per_concept(readings["ecdm"], labels), strict=True)
+    right = {name: agreement(values, labels) for name, values in readings.items()}
+    return {
+        "interpretation": [reading_row(name, values, labels, usual) for name, values in readings.items()],
+        "interpretation_differences": [row(n, accuracy=mean(right["ecdm"] - right[n])) for n in right if n != "ecdm"],
+        "per_concept": [
+            {"concept": n, "accuracy": s.accuracy, "majority": s.majority, "auroc": s.auroc} for n, s in scores
+        ],
+    }
+
+
+def likeness(before: Image.Image, after: Image.Image, where: np.ndarray | bool = True) -> float:
+    """PSNR in dB."""
+    error = ((np.asarray(before, float) - np.asarray(after, float)) ** 2).mean(-1).mean(where=where)
+    return float(-10 * np.log10(max(error / 255**2, 10 ** (-BEST_LIKENESS / 10))))
+
+
+def edit_outcomes(
+    space: ConceptSpace, before: np.ndarray, after: np.ndarray, concepts: np.ndarray, present: np.ndarray
+) -> dict[str, np.ndarray]:
+    """From the judge's readings: whether each wish came true, and the share of other traits' concepts that stayed."""
+    others = Labels(before, ~space.together[concepts])
+    success = (after[np.arange(len(after)), concepts] > 0.5) == present
+    return {"success": success.astype(float), "others_kept": agreement(after, others)}
+
+
+def intervention(bench: Bench, rows: np.ndarray) -> Table:
+    """The concepts take turns. Each image is asked for the opposite of what the judge sees, with no class given."""
+    trained, names = bench.trained, bench.data.vocabulary.concepts
+    rates = bench.data.rates(bench.data.rows("train"))
+    varied = np.flatnonzero(np.minimum(rates, 1 - rates) >= min(0.02, np.minimum(rates, 1 - rates).max()))
+    turns = np.resize(np.random.default_rng(bench.seed).permutation(varied), len(rows))
+
+    def scores(method: str) -> dict[str, Any]:
+        def measure(indices: np.ndarray) -> dict[str, np.ndarray]:
+            images, concepts = bench.real(rows[indices]), turns[indices]
+            before = bench.judge.concepts(images)
+            present = before[np.arange(len(images)), concepts] <= 0.5
+            wishes = [{names[k]: float(value)} for k, value in zip(concepts, present, strict=True)]
+            options = Options(method == "regenerate", None, None, None, None, (bench.seed + int(indices[0])) % 2**31)
+            edits = intervene(
+                Inspection.of(trained, bench.sampling), images, [Instruction()] * len(images), wishes, options
+            )
+            made = [edit.image for edit in edits]
+            bench.workspace.keep(f"intervention-{method}", indices, made)
+            outcomes = edit_outcomes(
+                ConceptSpace.of(trained.vocabulary), before, bench.judge.concepts(made), concepts, present
+            )
+            return outcomes | {"likeness": np.array(list(map(likeness, images, made)))}
+
+        found = bench.workspace.measured(f"intervention-{method}", len(rows), measure)
+        return row(method, likeness_db=mean(found.pop("likeness")), **{name: rate(x) for name, x in found.items()})
+
+    return [scores("edit"), scores("regenerate")]
+
+
+def imputation(bench: Bench, rows: np.ndarray) -> Table:
+    """The top half is hidden and the class is given. The judge's reading is scored against the real image's labels."""
+    trained, (height, width) = bench.trained, bench.trained.size
+    mask = np.repeat(np.arange(height) < height // 2, width).reshape(height, width)
+
+    def measure(indices: np.ndarray) -> dict[str, np.ndarray]:
+        images, instructions = bench.real(rows[indices]), bench.instructions(rows[indices])
+        seed, visible = (bench.seed + int(indices[0])) % 2**31, [fill(to_values(np.asarray(x)), mask) for x in images]
+        contexts = trained.backbone.embed([*(y.text(trained) for y in instructions), ""])
+        made = {
+            "ecdm": [r.image for r in impute(trained, images, mask, instructions, (), seed, bench.sampling)],
+            "prompt": [],
+        }
+        for _, batch, count in canvas_batches(trained, images, mask):
+            texts, halves = (contexts[batch], contexts[-1:]), [visible[i] for i in batch]
+            made["prompt"] += fill_in(trained, halves, mask, texts, bench.sampling, seed, batch)[:count]
+        made["nearest_pixel"] = list(map(to_image, visible))
+        for name, filled in made.items():
+            bench.workspace.keep(f"imputation-{name}", indices, filled)
+        return {name: bench.judge.concepts(filled) for name, filled in made.items()}
+
+    labels, found = bench.data.labels_of(rows), bench.workspace.measured("imputation", len(rows), measure)
+    return [row(name, concept_accuracy=rate(agreement(seen, labels))) for name, seen in found.items()]

@@ -1,0 +1,80 @@
+"""An evaluation's document as tables, and its folder: JSON, Markdown, LaTeX, HTML and the sheet of pictures."""
+
+from pathlib import Path
+from typing import Any
+
+from ecdm_jax.report.files import save_bytes, save_csv, save_image, save_json
+from ecdm_jax.report.pages import save_page
+from ecdm_jax.report.tables import Table
+
+TITLES = {
+    "generation": "Generation",
+    "classification": "Classification",
+    "differences": "This run less each other method, image by image",
+    "corrections": "With a share of the concept families corrected",
+    "interpretation": "Interpretation",
+    "interpretation_differences": "Interpretation: this run less each other method, image by image",
+    "intervention": "Intervention",
+    "imputation": "Imputation of the top half",
+}
+WORDS = {
+    "fid": "FID",
+    "kid": "KID",
+    "inception_score": "IS",
+    "frechet_distance": "Fréchet distance",
+    "concept_accuracy": "concept accuracy",
+    "paper_concept_accuracy": "concept accuracy (paper)",
+    "overall_concept_accuracy": "all concepts right",
+    "auroc": "AUROC",
+    "likeness_db": "likeness (dB)",
+}
+
+
+def _number(value: float) -> str:
+    return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
+
+
+def _cell(row: dict[str, Any], name: str) -> str | None:
+    value, (low, high) = row[name], row["intervals"][name]
+    return None if value is None else _number(value) + ("" if low is None else f" [{_number(low)}, {_number(high)}]")
+
+
+def _table(key: str, rows: list[dict[str, Any]]) -> Table:
+    names = [name for name in rows[0]["intervals"] if any(row[name] is not None for row in rows)]
+    leading = [name for name in ("method", "corrected") if name in rows[0]]
+    words = WORDS | ({"concept_accuracy": "concept accuracy (asked)"} if key == "generation" else {})
+    header = [*leading, "images", *(words.get(name, name.replace("_", " ")) for name in names)]
+    lines = (
+        [*map(row.get, leading), max(row["counts"].values()), *(_cell(row, name) for name in names)] for row in rows
+    )
+    return Table.of(TITLES[key], header, lines)
+
+
+def tables(document: dict[str, Any]) -> list[Table]:
+    found = [Table.of("Protocol", ("setting", "value"), document["protocol"].items())]
+    found += [_table(key, document[key]) for key in TITLES if document.get(key)]
+    if scores := document.get("per_concept"):
+        header = ("concept", "accuracy", "always the commoner value", "AUROC")
+        found.append(Table.of("Interpretation of each concept", header, (list(score.values()) for score in scores)))
+    return found
+
+
+def write_evaluation(document: dict[str, Any], run: Path, folder: Path) -> Path:
+    """Returns the path of the HTML report."""
+    from ecdm_jax.report import figures
+
+    content, sheet = (
+        tables(document),
+        {name: [folder / x for x in paths] for name, paths in document.get("sheet", {}).items()},
+    )
+    save_json(document, folder / "evaluation.json")
+    save_bytes("\n\n".join(map(Table.markdown, content)).encode() + b"\n", folder / "evaluation.md")
+    save_bytes("\n\n".join(map(Table.latex, content)).encode() + b"\n", folder / "evaluation.tex")
+    if sheet:
+        save_csv(
+            [list(document["requests"][0]), *(list(x.values()) for x in document["requests"])], folder / "requests.csv"
+        )
+        save_image(figures.sheet(sheet, [request["class"] for request in document["requests"]]), folder / "sheet.png")
+    else:
+        save_image(figures.corrections(document["corrections"]), folder / "corrections.png")
+    return save_page("evaluation", folder / "evaluation.html", run=run, tables=content, sheet=sheet)

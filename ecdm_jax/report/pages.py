@@ -1,0 +1,28 @@
+"""Reports as single HTML files, with their pictures inside. Every name is escaped."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ecdm_jax.images import Source, read_image
+from ecdm_jax.report.files import save_bytes
+from ecdm_jax.report.heat import overlays
+
+SIDE = 384  # of a picture in a report, at most
+
+
+def _inline(source: Source) -> str:
+    image = read_image(source)
+    image.thumbnail((SIDE, SIDE))
+    image.save(buffer := io.BytesIO(), "WEBP", quality=92)
+    return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def save_page(template: str, path: Path, **content: Any) -> Path:
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"inline": _inline, "overlays": overlays, "zip": zip}
+    return save_bytes(environment.get_template(f"{template}.html").render(content).encode(), path)

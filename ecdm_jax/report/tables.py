@@ -1,0 +1,46 @@
+"""Tables of text, and their forms in Markdown and LaTeX."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", **{x: "\\" + x for x in "&%$#_{}"}}
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+    @classmethod
+    def of(cls, title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> "Table":
+        cells = [["-" if x is None else f"{x:.2f}" if isinstance(x, float) else str(x) for x in row] for row in rows]
+        return cls(title, list(header), cells)
+
+    def markdown(self) -> str:
+        def line(cells: list[str]) -> str:
+            plain = (re.sub(r"([\\|<>*`&]|\](?=\()|\b_|_\b)", r"\\\1", " ".join(cell.split())) for cell in cells)
+            return f"| {' | '.join(plain)} |"
+
+        return "\n".join(
+            [f"## {self.title}", "", line(self.header), "|---" * len(self.header) + "|", *map(line, self.rows)]
+        )
+
+    def latex(self) -> str:
+        """Needs the package booktabs."""
+        header, *rows = (" & ".join(map(_escaped, cells)) + r" \\" for cells in (self.header, *self.rows))
+        opening = [
+            r"\begin{table}",
+            rf"\caption{{{_escaped(self.title)}}}",
+            rf"\begin{{tabular}}{{{'l' * len(self.header)}}}",
+        ]
+        return "\n".join(
+            [*opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
+        )
+
+
+def _escaped(text: str) -> str:
+    return "".join(LATEX.get(character, character) for character in text)

@@ -1,0 +1,154 @@
+"""How ECBM and its baselines train: the losses of Eq. 1 to 5, and the weights of Eq. 7 that are fitted afterwards."""
+
+import dataclasses
+import functools
+import logging
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array
+from scipy.optimize import minimize
+
+from ecdm_jax import hosts
+from ecdm_jax.backbone.tensors import content_digest
+from ecdm_jax.batching import in_batches
+from ecdm_jax.concepts import Labels
+from ecdm_jax.config import Bottleneck, ECBMConfig
+from ecdm_jax.config.ecbm import SMALL
+from ecdm_jax.data.catalogue import Catalogue
+from ecdm_jax.data.latents import cached_latents
+from ecdm_jax.ecbm.features import RESNET_SIDE, SMALL_SIDE, Extractor, jitter, open_resnet
+from ecdm_jax.ecbm.heads import CEM, HEADS, Energies
+from ecdm_jax.ecbm.search import Classifier
+from ecdm_jax.ecbm.trained import IMAGES_AT_ONCE
+from ecdm_jax.energy.mixture import Mixture
+from ecdm_jax.energy.space import ConceptSpace
+from ecdm_jax.errors import InputError
+from ecdm_jax.images import to_pixels, to_values
+from ecdm_jax.training.batches import Rows, label_statistics, training_rows
+from ecdm_jax.training.step import Problem
+
+log = logging.getLogger(__name__)
+
+CEM_CORRECTED = 0.25  # CEM trains with this share of its concepts set to their labels
+CALIBRATION_IMAGES = 512
+
+
+def total_loss(
+    method: Bottleneck, params: Any, frozen: tuple[Classifier, Extractor | None], rows: Rows, key: Array
+) -> tuple[Array, dict[str, Array]]:
+    """Eq. 4. The inputs are cached features, or pixels where F trains too."""
+    model, extractor = frozen[0].replace(params=params["head"]), frozen[1]
+    space, labelled = model.head.space, rows.classes >= 0
+    jitter_keys, dropout_keys, correction_keys, rounding_keys = map(rows.keys, jax.random.split(key, 4))
+    features = rows.inputs
+    if extractor is not None:
+        features = extractor(params["features"], jax.vmap(jitter)(jitter_keys, rows.inputs / 127.5 - 1))
+    kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - method.dropout, features.shape[1:]))(dropout_keys)
+    share = CEM_CORRECTED * isinstance(model.head, CEM)
+    corrected = jax.vmap(lambda key: jax.random.bernoulli(key, share, (len(space.traits),)))(correction_keys)
+    settings = Labels(rows.labels.values, rows.labels.known & corrected[:, space.trait_of])
+    concepts, classes = model.logits(features * kept, settings)
+
+    by_class = optax.softmax_cross_entropy_with_integer_labels(classes, jnp.maximum(rows.classes, 0))
+    parts = {
+        "class_loss": (by_class * labelled).mean(),
+        "concept_loss": space.cross_entropy(concepts, rows.labels).sum(1).mean(),
+    }
+    total = method.class_weight * parts["class_loss"] + method.concept_weight * parts["concept_loss"]
+    if isinstance(model.head, Energies):
+        own = jax.tree.map(lambda x: x[rows.classes], model.head.global_energy(model.params))
+        losses = jax.vmap(Mixture.loss, (0, 0, None, 0))(own, rows.labels, model.means, rounding_keys)
+        parts["global_loss"] = (losses * labelled).mean()
+        total += method.global_weight * parts["global_loss"]
+    return total, parts
+
+
+def fit_trust(model: Classifier, features: np.ndarray, classes: np.ndarray, labels: Labels) -> np.ndarray:
+    """The two weights of Eq. 7 under which the calibration labels are likeliest.
+
+    The concepts' energies all come from one image, so they are not independent evidence, and their weight is below 1.
+    """
+    prior, nothing = model.prior(), Labels(np.zeros_like(labels.values), np.zeros_like(labels.known))
+    logits = jax.jit(Classifier.logits)(model, features, nothing)
+
+    @jax.jit
+    @jax.value_and_grad
+    def objective(trust: Array) -> Array:
+        def surprise(example: Any) -> Array:
+            image_logits, label, row = example
+            joint = model.replace(trust=trust).joint(prior, *image_logits)
+            fitting = joint.log_sum(row)
+            return jax.nn.logsumexp(joint.log_sum()) - jnp.where(label < 0, jax.nn.logsumexp(fitting), fitting[label])
+
+        surprises = jax.lax.map(jax.checkpoint(surprise), (logits, classes, labels), batch_size=16)
+        return surprises.sum() + ((trust - model.trust) ** 2).sum()
+
+    def in_float64(trust: np.ndarray) -> tuple[Any, ...]:
+        return tuple(np.float64(x) for x in objective(trust))
+
+    return minimize(in_float64, model.trust, jac=True, method="L-BFGS-B", bounds=[(0, 2)] * 2).x.astype(np.float32)
+
+
+class ECBMRecipe:
+    """`config` has the ResNet's own id, and the image size filled in."""
+
+    def __init__(self, config: ECBMConfig, catalogue: Catalogue) -> None:
+        self.resnet, self.catalogue = open_resnet(config.backbone), catalogue
+        side = config.data.image_size
+        side = (RESNET_SIDE if self.resnet else SMALL_SIDE) if side is None else side
+        if not 8 <= side <= 1024:
+            raise InputError(f"An image side of {side} px: use 8 to 1024.")
+        self.record, self.size = self.resnet.record if self.resnet else {"id": SMALL}, (side, side)
+        data = dataclasses.replace(config.data, image_size=side)
+        self.config = dataclasses.replace(config, backbone=self.record["id"], data=data)
+
+    @functools.cached_property
+    def extractor(self) -> Extractor:
+        return Extractor.of(self.resnet)
+
+    @functools.cached_property
+    def model(self) -> Classifier:
+        space, method = ConceptSpace.of(self.catalogue.vocabulary), self.config.method
+        shares, means, _ = label_statistics(space, self.catalogue)
+        trust = np.array([len(space.traits) ** -0.5, 0.5], np.float32)  # until it is fitted
+        return Classifier(None, shares, means, trust, HEADS[method.head](space, len(shares), method.hidden))
+
+    def encode(self, pixels: np.ndarray) -> np.ndarray:
+        return to_pixels(pixels) if self.config.trains_backbone else self.extractor(None, pixels)
+
+    def inputs(self, digests: tuple[str, str]) -> np.ndarray:
+        frozen = self.resnet if not self.config.trains_backbone else None
+        key = content_digest(frozen.tensors()) if frozen else "pixels"
+        batch = IMAGES_AT_ONCE * len(hosts.local_devices())
+        return cached_latents(self.catalogue, digests, self.size, self.encode, key, batch)
+
+    def problem(self, inputs: np.ndarray) -> Problem:
+        config, model = self.config, self.model
+        head_key, features_key = jax.random.split(jax.random.key(config.seed))
+        params = {"features": self.extractor.initial(features_key)} if config.trains_backbone else {}
+        labels = self.catalogue.labels_of(np.zeros(1, int))
+        params["head"] = jax.jit(model.head.init)(head_key, self._features(params, inputs[:1]), labels)["params"]
+        frozen = (model, self.extractor if config.trains_backbone else None)
+        batch_at = training_rows(self.catalogue, inputs, config.batch_size, config.seed)
+        extras = {"constants": {"class_shares": model.class_shares, "means": model.means}}
+        return Problem(functools.partial(total_loss, config.method), params, frozen, batch_at, extras)
+
+    def _features(self, params: Any, inputs: np.ndarray) -> np.ndarray:
+        if not self.config.trains_backbone:
+            return np.asarray(inputs)
+        return in_batches(lambda x: self.extractor(params["features"], to_values(x)), inputs, size=IMAGES_AT_ONCE)
+
+    def calibrate(self, params: Any, inputs: np.ndarray) -> dict[str, Any]:
+        data, model = self.catalogue, self.model.replace(params=params["head"])
+        if not isinstance(model.head, Energies):
+            return {"trust": model.trust}
+        if not len(rows := data.rows("calibration")[:CALIBRATION_IMAGES]):
+            log.warning("The calibration split is empty, so the weights of the joint energy keep their defaults.")
+            return {"trust": model.trust}
+        return {
+            "trust": fit_trust(model, self._features(params, inputs[rows]), data.classes[rows], data.labels_of(rows))
+        }

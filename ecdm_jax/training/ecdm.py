@@ -1,0 +1,109 @@
+"""How ECDM trains: its starting point, its total loss (Eq. 4), and the reader that is fitted afterwards."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import serialization
+from jaxtyping import Array
+
+from ecdm_jax import hosts
+from ecdm_jax.backbone.files import canonical_id
+from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.config import Config
+from ecdm_jax.config.data import concept_prompt, fill_template
+from ecdm_jax.data.catalogue import Catalogue
+from ecdm_jax.data.latents import cached_latents
+from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.energy.concept import concept_loss
+from ecdm_jax.energy.mapping import mapping_loss
+from ecdm_jax.energy.model import ConceptModel, Constants
+from ecdm_jax.energy.space import ConceptSpace
+from ecdm_jax.errors import InputError
+from ecdm_jax.training.batches import Rows, label_statistics, training_rows
+from ecdm_jax.training.calibration import fit_reader
+from ecdm_jax.training.step import Problem
+
+
+class Batch(NamedTuple):
+    images: Rows
+    labels: Rows  # for the mapping energy, which needs no images
+
+
+def initial_model(config: Config, backbone: Backbone, catalogue: Catalogue) -> ConceptModel:
+    vocabulary, template = catalogue.vocabulary, config.data.prompt_template
+    subject = fill_template(template, "")
+    prompts = [fill_template(template, name) for name in vocabulary.classes] or [subject]
+    instructions = backbone.pool(prompts)
+    first: dict[bytes, str] = {}
+    for prompt, instruction in zip(prompts, instructions, strict=True):
+        if (other := first.setdefault(instruction.tobytes(), prompt)) != prompt:
+            raise InputError(f"The text encoder cannot tell {other!r} from {prompt!r}. Shorten the class names.")
+    texts = backbone.pool(
+        [concept_prompt(subject, name, shown) for shown in (True, False) for name in vocabulary.concepts]
+    )
+    subject_context, empty_context = backbone.embed([subject, ""])
+    space = ConceptSpace.of(vocabulary, config.method.use_groups)
+    statistics = label_statistics(space, catalogue)
+    constants = Constants(*jax.device_put((subject_context, empty_context, instructions, *statistics)))
+    named = (config.method.concept_network, config.method.mapping_network)  # a config file is code already
+    model = ConceptModel.assemble(None, constants, vocabulary, config.method, trusted=named)
+    return model.initialised(jax.random.key(config.seed), jax.numpy.asarray(texts).reshape(2, -1, texts.shape[-1]))
+
+
+def total_loss(
+    params: Any, frozen: tuple[ConceptModel, Diffusion], batch: Batch, key: Array
+) -> tuple[Array, dict[str, Array]]:
+    """L_total = L_concept + lambda_m L_map (Eq. 4)."""
+    model, diffusion, (images, labels) = frozen[0].replace(params=params), frozen[1], batch
+    concept_key, mapping_key = jax.random.split(key)
+    concept = concept_loss(model, diffusion, images.inputs, images.labels, images.keys(concept_key))
+    mapping = mapping_loss(model, labels.classes, labels.labels, labels.keys(mapping_key))
+    return concept + model.method.mapping_weight * mapping, {"concept_loss": concept, "mapping_loss": mapping}
+
+
+class ECDMRecipe:
+    """`config` has the backbone's own id, and the image size filled in."""
+
+    def __init__(self, config: Config, catalogue: Catalogue) -> None:
+        options: dict[str, Any] = {"loras": config.backbone_lora, "recompute": config.recompute}
+        self.backbone = Backbone(config.backbone, config.precision, config=config.backbone_config, **options)
+        self.catalogue, self.size = catalogue, self.backbone.image_size(config.data.image_size)
+        self.config = dataclasses.replace(
+            config,
+            backbone=self.backbone.id,
+            backbone_config=config.backbone_config and canonical_id(config.backbone_config),
+            backbone_lora=tuple(map(str, self.backbone.loras)),
+            data=dataclasses.replace(config.data, image_size=self.size[0]),
+        )
+        self.record = self.backbone.record
+
+    @functools.cached_property
+    def model(self) -> ConceptModel:
+        return initial_model(self.config, self.backbone, self.catalogue)
+
+    def encode(self, pixels: np.ndarray) -> np.ndarray:
+        return self.backbone.encode(pixels)
+
+    def inputs(self, digests: tuple[str, str]) -> np.ndarray:
+        _ = self.model  # a fault in the prompts shows before the images are encoded
+        backbone, batch = self.backbone, self.backbone.batch_size(self.size)
+        return cached_latents(self.catalogue, digests, self.size, self.encode, backbone.encoder_key, batch)
+
+    def problem(self, latents: np.ndarray) -> Problem:
+        config, model = self.config, self.model
+        self.backbone.release("vae", "text_encoder")
+        images = training_rows(self.catalogue, latents, config.batch_size, config.seed)
+        labels = training_rows(self.catalogue, None, config.mapping_batch_size, config.seed)
+        frozen = (model.replace(params=None), Diffusion.of(self.backbone))
+        extras = {"constants": serialization.to_state_dict(model.constants)}
+        return Problem(total_loss, model.params, frozen, lambda step: Batch(images(step), labels(step)), extras)
+
+    def calibrate(self, params: Any, latents: np.ndarray) -> dict[str, Any]:
+        # A reading takes two gradients, so half of what a device trained on at once is known to fit in its memory.
+        known_to_fit = self.config.batch_size // (2 * self.config.accumulate * jax.process_count())
+        batch = max(len(hosts.local_devices()), min(self.backbone.batch_size(self.size), known_to_fit))
+        model = self.model.replace(params=jax.device_put(params))
+        return fit_reader(self.config, model, Diffusion.of(self.backbone), self.catalogue, latents, batch).to_arrays()
