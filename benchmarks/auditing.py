@@ -3,12 +3,13 @@
 import dataclasses
 
 import numpy as np
-from worlds import World, command_line, report, shared
+from measuring import report, shared
+from worlds import World
 
 from ecdm_jax import ECDM
 from ecdm_jax.data import sketchbirds
-from ecdm_jax.tasks.audit import assess
 from ecdm_jax.tasks.debug import disagreements
+from ecdm_jax.tasks.findings import assess
 from ecdm_jax.tasks.results import Audit
 from ecdm_jax.tasks.trained import Trained
 
@@ -24,10 +25,14 @@ def true_marginals(species: str) -> dict[str, float]:
     return dict(zip(sketchbirds.CONCEPT_NAMES, mass @ vectors, strict=True))
 
 
+def traits(audit: Audit) -> set[tuple[str | None, str]]:
+    return {(finding.class_name, finding.concept.split()[-1]) for finding in audit.findings}
+
+
 def score_debug(world: World, name: str, audit: Audit) -> None:
     """An audit's samples carry debug's verdicts. The truth is the judge's reading beside the true p(c | y)."""
     truth = {species: true_marginals(species) for species in sketchbirds.SPECIES}
-    readings, flagged, wrong = world.judge([sample.image for sample in audit.samples]), set(), set()
+    readings, flagged, wrong = world.judge.concepts([sample.image for sample in audit.samples]), set(), set()
     for sample, reading in zip(audit.samples, readings, strict=True):
         pairs = disagreements(world.trained.vocabulary.named(reading), truth[sample.class_name])
         wrong |= {(sample.index, pair.concept) for pair in pairs}
@@ -43,11 +48,23 @@ def score_debug(world: World, name: str, audit: Audit) -> None:
 
 
 def main() -> None:
-    world, count, _ = command_line(__doc__, count=32)
+    world, count = World(), 32
+    base, tuned = (str(shared(f"backbones/{name}")) for name in PLANTED)
+    changes = {fault for planted in PLANTED.values() for fault in planted.items()}
+    found = traits(world.model.audit(tuned, against=base, count=count, seed=1))
+    report(
+        "the fine-tune against its base",
+        changes=len(changes),
+        found=len(found & changes),
+        others=sorted(found - changes),
+    )
+    report(
+        "the base against itself",
+        found=sorted(traits(world.model.audit(base, against=base, count=count, seed=1, against_seed=2))),
+    )
     for name, planted in PLANTED.items():
         audit = world.model.audit(str(shared(f"backbones/{name}")), count=count, seed=1)
-        found = {(finding.class_name, finding.concept.split()[-1]) for finding in audit.findings}
-        faults = set(planted.items())
+        found, faults = traits(audit), set(planted.items())
         report(
             f"audit, {name}",
             planted=len(faults),

@@ -1,8 +1,9 @@
 """impute on the top half of Sketchbirds: is the crown as asked, is there a seam, and is a hidden crown inferred?"""
 
 import numpy as np
+from measuring import report
 from PIL import Image
-from worlds import World, command_line, matrix, report
+from worlds import World, matrix
 
 from ecdm_jax.data import sketchbirds
 
@@ -23,33 +24,33 @@ def seam(originals: list[Image.Image], images: list[Image.Image]) -> dict[str, f
     }
 
 
-def asked_crowns(world: World, count: int, split: str) -> list[Image.Image]:
-    held_out = world.held_out(count, split)
+def asked_crowns(world: World, count: int) -> None:
+    rows = world.data.rows("test")[:count]
+    images, truth = world.images(rows), world.data.labels.values[rows] > 0.5
     asked = np.arange(count) % len(CROWNS)
     made = [
         result.image
         for k, crown in enumerate(CROWNS)
-        for result in world.model.impute(held_out.images[k :: len(CROWNS)], MASK, settings={crown: 1})
+        for result in world.model.impute(images[k :: len(CROWNS)], MASK, settings={crown: 1})
     ]
     order = np.argsort(asked, kind="stable")
-    seen = world.judge(made) > 0.5
-    kept = (seen == held_out.truth[order])[
+    seen = world.judge.concepts(made) > 0.5
+    kept = (seen == truth[order])[
         :, [sketchbirds.CONCEPT_NAMES.index(n) for n in ("red belly", "blue wing", "white stripe")]
     ]
     right = (seen[:, :3] == np.eye(3, dtype=bool)[asked[order]]).all(1)
     report(
         "the real images",
         images=count,
-        as_asked=held_out.truth[np.arange(count), asked].mean(),
+        as_asked=truth[np.arange(count), asked].mean(),
     )
     report(
         "impute with the crown set",
         images=count,
         as_asked=right.mean(),
         belly_wing_stripe_kept=kept.mean(),
-        **seam([held_out.images[i] for i in order], made),
+        **seam([images[i] for i in order], made),
     )
-    return made
 
 
 def hidden_crowns(world: World, count: int, seed: int) -> None:
@@ -63,13 +64,13 @@ def hidden_crowns(world: World, count: int, seed: int) -> None:
         rates = {
             "class_alone": prior,
             "marginals": matrix(results, "marginals")[:, :3].mean(0),
-            "drawn": (world.judge([result.image for result in results])[:, :3] > 0.5).mean(0),
+            "drawn": (world.judge.concepts([result.image for result in results])[:, :3] > 0.5).mean(0),
         }
         largest = {f"{name}_error": np.abs(rate - truth).max() for name, rate in rates.items()}
         report(f"hidden crown, {belly} belly", images=len(birds), true_red=truth[0], **largest)
 
 
 if __name__ == "__main__":
-    world, count, split = command_line(__doc__, count=96)
-    asked_crowns(world, count, split)
-    hidden_crowns(world, count, seed=1001 if split == "test" else 1000)
+    birds = World()
+    asked_crowns(birds, count=96)
+    hidden_crowns(birds, count=96, seed=1001)

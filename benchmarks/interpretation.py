@@ -1,70 +1,85 @@
-"""interpret on held-out images, by both methods and by each half of the default reader alone."""
+"""What a reading costs and how good it is: the default at each number of timesteps, and the paper's energy matching.
+
+python benchmarks/interpretation.py birds|faces
+"""
 
 import dataclasses
+import functools
+import sys
 
-import jax.numpy as jnp
 import numpy as np
-from worlds import HeldOut, World, command_line, matrix, report
+from flops import flops
+from measuring import report
+from worlds import World
 
+from ecdm_jax.backbone.vae import VAE
 from ecdm_jax.batching import in_batches
+from ecdm_jax.concepts import Labels
+from ecdm_jax.config import Calibration
+from ecdm_jax.config.ecdm import PAPER_INFERENCE, PAPER_SAMPLING
+from ecdm_jax.data.latents import cached_latents, content_digests
+from ecdm_jax.energy.gauge import energy_slopes, linearise
+from ecdm_jax.energy.matching import read_by_matching
+from ecdm_jax.energy.probe import probe_features
 from ecdm_jax.energy.reader import gather_clues
-from ecdm_jax.images import to_values
-from ecdm_jax.metrics import auroc, calibration_error
+from ecdm_jax.evaluation.jobs import mean_auroc, reading_row
 from ecdm_jax.tasks.concepts import Instruction
 from ecdm_jax.tasks.drawing import Painter
 from ecdm_jax.tasks.interpret import Inspection
+from ecdm_jax.training.calibration import fit_reader
 
-FEW = 32  # images for the slower rows
-
-
-def mean_auroc(readings: np.ndarray, truth: np.ndarray) -> float:
-    return np.mean([x for pair in zip(readings.T, truth.T, strict=True) if (x := auroc(*pair)) is not None])
+IMAGES, FEW = 256, 16  # the latter for energy matching, which is slow
 
 
-def score(name: str, images: HeldOut, readings: np.ndarray) -> None:
-    ranking = {"auroc": mean_auroc(readings, images.truth)}
-    per_concept = [calibration_error(*pair) for pair in zip(readings.T, images.truth.T, strict=True)]
-    calibration = {"calibration_error": calibration_error(readings, images.truth), "per_concept": np.mean(per_concept)}
-    report(name, images=len(readings), **images.agreement(readings), **ranking, **calibration)
+def score(name: str, readings: np.ndarray, labels: Labels, usual: np.ndarray, **more: float) -> None:
+    row = reading_row(name, readings, labels, usual)
+    report(name, images=len(readings), **{key: row[key] for key in row["intervals"]}, **more)
 
 
-def read(world: World, images: HeldOut, method: str, classes: list[str] | None = None) -> np.ndarray:
-    trained = world.trained
-    instructions = [Instruction.of(trained, name) for name in classes or images.classes]
-    return Inspection.of(trained, trained.sampling(), method=method).read(images.images, instructions)
+def main(world: World) -> None:
+    trained, data, backbone = world.trained, world.data, world.trained.backbone
+    model, diffusion, rows = trained.model, trained.diffusion, data.rows("test")[:IMAGES]
+    latents = cached_latents(data, content_digests(data), trained.size, backbone.encode, backbone.encoder_key, 8)
+    labels, usual, one = data.labels_of(rows), data.usual(data.classes[rows]), np.asarray(latents[:1])
+    (context, directions), encoding = (
+        linearise(model),
+        flops(VAE.encode, backbone.vae, np.zeros((1, *trained.size, 3), "f4")),
+    )
+    score("look up the class", usual, labels, usual)
+    for levels in (1, 2, 4, 8):
+        config = dataclasses.replace(trained.config, calibration=Calibration(levels, 2048, IMAGES, IMAGES))
+        reader = fit_reader(config, model, diffusion, data, latents, 8)
+        slopes = functools.partial(energy_slopes, weighted=True)
+        cost = flops(slopes, diffusion, one.repeat(levels, 0), reader.grid, context, directions)
+        cost += encoding + flops(probe_features, diffusion, context, one)
+        score(f"default, {levels} timesteps", reader.test_readings, labels, usual, gflops=cost / 1e9)
+    clues = in_batches(functools.partial(gather_clues, trained.gauge, trained.reader.probe), latents[rows], size=8)
+    report(
+        "each half alone",
+        probe_auroc=mean_auroc(clues[..., 0], labels),
+        slope_auroc=mean_auroc(clues[..., 1:].mean(-1), labels),
+    )
 
-
-def main() -> None:
-    world, count, split = command_line(__doc__, count=500)
-    trained, real, few = world.trained, world.held_out(count, split), world.held_out(FEW, split)
-    score("look up the class", real, real.usual)
-    score("the judge", real, world.judge(real.images))
-    score("default, no class given", real, matrix(world.model.interpret(real.images)))
-
-    names, reader, some = trained.vocabulary.classes, trained.reader, world.held_out(64, split)
+    few, iterations = rows[:FEW], PAPER_INFERENCE.null_text_steps
+    instructions, images = [Instruction(int(y)) for y in data.classes[few]], world.images(few)
+    default, paper = (
+        Inspection.of(trained, trained.sampling()),
+        Inspection.of(trained, PAPER_SAMPLING, None, "matching", iterations),
+    )
+    matching = functools.partial(read_by_matching, null_text_steps=iterations)
+    cost = encoding + flops(
+        matching, model, diffusion, diffusion, one, context, context, diffusion.schedule.path(PAPER_SAMPLING.steps)
+    )
+    score("default, the same few images", default.read(images, instructions), data.labels_of(few), usual[:FEW])
     score(
-        "default, told a wrong class",
-        some,
-        read(world, some, "calibrated", [names[names.index(y) - 1] for y in some.classes]),
+        "matching with null-text", paper.read(images, instructions), data.labels_of(few), usual[:FEW], gflops=cost / 1e9
     )
-    latents = trained.backbone.encode(to_values(np.stack(some.images)))
-    clues = in_batches(
-        lambda z: gather_clues(trained.model, trained.diffusion, reader.grid, reader.probe, jnp.asarray(z)),
-        latents,
-        size=8,
-    )
-    report("the probe alone", images=len(clues), auroc=mean_auroc(clues[..., 0], some.truth))
-    report("the mean slope alone", images=len(clues), auroc=mean_auroc(clues[..., 1:].mean(-1), some.truth))
-
-    score("matching, real images", few, read(world, few, "matching"))
     if world.name == "birds":  # the faces' classes are unknown to their backbone
-        prompts = [Instruction.of(trained, name).text(trained) for name in few.classes]
-        drawn = Painter.of(trained, trained.sampling(), seed=0).from_prompts(prompts)
-        own = dataclasses.replace(few, images=drawn, truth=world.judge(drawn) > 0.5)
-        score("look up the class, the model's own samples", own, own.usual)
-        for method in ("calibrated", "matching"):
-            score(f"{method}, the model's own samples", own, read(world, own, method))
+        drawn = Painter.of(trained, trained.sampling(), 0).from_prompts([y.text(trained) for y in instructions])
+        seen = Labels(world.judge.concepts(drawn).round(), labels.known[:FEW])
+        for name, inspection in (("default", default), ("matching", dataclasses.replace(paper, null_text_steps=0))):
+            score(f"{name}, on the model's own samples", inspection.read(drawn, instructions), seen, usual[:FEW])
 
 
 if __name__ == "__main__":
-    main()
+    main(World(sys.argv[1]))

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-from worlds import World, report
+from measuring import report
+from worlds import RUNS, World, matrix
 
+from ecdm_jax import ECBM, ECDM, train
+from ecdm_jax.cli.configs import load_config
 from ecdm_jax.data import sketchbirds
 
 NAMES = sketchbirds.CONCEPT_NAMES
@@ -22,15 +25,17 @@ def errors(marginals: Callable[[str, dict[str, float]], np.ndarray]) -> dict[str
     return {"marginal_error": np.mean(plain), "given_one_concept": np.mean(given)}
 
 
+def model_errors(model: ECDM | ECBM) -> dict[str, float]:
+    return errors(lambda species, fixed: matrix([model.concepts(species, settings=fixed)])[0])
+
+
 def main() -> None:
-    world = World.named("birds")
-    data, training = world.catalogue, world.catalogue.rows("train")
-
-    def table(species: str, _: dict[str, float]) -> np.ndarray:
-        return data.labels.values[training[data.classes[training] == data.vocabulary.class_index(species)]].mean(0)
-
-    report("a table of rates per class", **errors(table))
-    report("ecdm", **errors(lambda y, fixed: np.array([*world.model.concepts(y, settings=fixed).concepts.values()])))
+    world = World()
+    report(
+        "a table of rates", **errors(lambda y, _: world.data.usual(np.array([world.data.vocabulary.class_index(y)]))[0])
+    )
+    report("ecdm", **model_errors(world.model))
+    report("ecbm", **model_errors(ECBM.load(train(load_config("ecbm_demo"), RUNS / "ecbm_demo").folder)))
 
 
 if __name__ == "__main__":

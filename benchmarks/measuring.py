@@ -1,8 +1,10 @@
 """What every benchmark needs. Nothing here imports JAX."""
 
 import json
+import multiprocessing
 import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,11 @@ def report(name: str, **figures: Any) -> None:
     """One line of JSON for each measurement."""
     line = json.dumps({"measurement": name, **figures}, default=float)
     print(json.dumps(json.loads(line, parse_float=lambda text: float(f"{float(text):.4g}"))), flush=True)
+
+
+def in_own_process(function: Any, *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def peak_memory_mb() -> float:

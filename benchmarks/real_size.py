@@ -1,111 +1,81 @@
-"""One true step of training, generate and interpret at Stable Diffusion 2.1's size, with random weights."""
+"""Train, then run each job, at Stable Diffusion 2.1's size with 112 concepts and random weights.
+
+Each job has a process of its own, so that its peak memory is its own. Name jobs to run only those; train comes first.
+"""
 
 import argparse
-import resource
+import shutil
 import time
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from worlds import report, shared
+from measuring import in_own_process, report
+from PIL import Image
 
-from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import UNet, parameter_shapes
-from ecdm_jax.backbone.vae import VAE
-from ecdm_jax.concepts import Labels, Vocabulary
-from ecdm_jax.config import Method, Optimiser
-from ecdm_jax.data.archives import unpacked
-from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.diffusion.sampling import example_keys
-from ecdm_jax.diffusion.schedule import Schedule
-from ecdm_jax.energy.model import ConceptModel, Constants
-from ecdm_jax.energy.probe import probe_features
-from ecdm_jax.energy.reader import Grid, energy_slopes
-from ecdm_jax.tasks.drawing import sample_latents
-from ecdm_jax.training.objective import Batch, Rows, total_loss
-from ecdm_jax.training.step import State, build_optimiser, build_step
-
-TOKENS, WIDTH, CLASSES = 77, 1024, 20
-RNG = np.random.default_rng(0)
+JOBS = ("train", "generate", "interpret", "intervene", "impute", "null-text")
+CONCEPTS, IMAGES = 112, 24
 
 
-def normal(*shape: int) -> np.ndarray:
-    return RNG.standard_normal(shape, np.float32)
+def write_data(folder: Path) -> None:
+    rng, rows = np.random.default_rng(0), [",".join(["image", "class", *(f"trait {k}" for k in range(CONCEPTS))])]
+    folder.mkdir()
+    for index in range(IMAGES):
+        Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(folder / f"{index}.png")
+        rows.append(",".join([f"{index}.png", ("bird", "jay")[index % 2], *map(str, rng.integers(2, size=CONCEPTS))]))
+    (folder / "labels.csv").write_text("\n".join(rows))
 
 
-def random_weights(module: Any) -> Any:
-    def draw(path: Any, leaf: Any) -> jax.Array:
-        if path[-1].key == "kernel":
-            return jnp.asarray(normal(*leaf.shape) * float(np.prod(leaf.shape[:-1])) ** -0.5, module.dtype)
-        return jnp.full(leaf.shape, path[-1].key == "scale", module.dtype)
+def measure(job: str, arguments: argparse.Namespace, backbone: str) -> dict[str, Any]:
+    import jax
 
-    return jax.tree.map_with_path(draw, parameter_shapes(module))
+    from ecdm_jax import ECDM, train
+    from ecdm_jax.config import Calibration, Config, Folder, Sampling
+    from ecdm_jax.storage import cached
+    from ecdm_jax.training.trial import peak_memory_gb
+
+    side, count, folder = arguments.size, arguments.count, Path(f"runs/benchmarks/real-size-{arguments.size}")
+    data = Folder(path=str(cached("benchmarks", "noise", write_data)), image_size=side)
+    if job == "train":
+        shutil.rmtree(folder, ignore_errors=True)
+        reading, sampling = Calibration(arguments.timesteps, 4, 1, 1), Sampling(arguments.steps, sampler="ddim")
+        run = train(Config(data, 3, min(count, 4), backbone=backbone, calibration=reading, sampling=sampling), folder)
+        figures = {"trainable": sum(x.size for x in jax.tree.leaves(run.load_step()["params"]))}
+    else:
+        model, images = (
+            ECDM.load(folder),
+            [Image.open(Path(data.path, f"{i}.png")).resize((side, side)) for i in range(count)],
+        )
+        mask = Image.fromarray(np.tri(side, dtype=bool))
+        work = {
+            "generate": lambda: model.generate("bird", count=count),
+            "interpret": lambda: model.interpret(images),
+            "intervene": lambda: model.intervene(images, settings={"trait 0": 1}, strength=1),
+            "impute": lambda: model.impute(images, mask, "bird"),
+            "null-text": lambda: model.interpret(images, "bird", model=backbone, method="matching", null_text_steps=1),
+        }[job]
+        seconds = []
+        for _ in range(2):
+            start = time.perf_counter()
+            results = work()
+            seconds.append(time.perf_counter() - start)
+        if not np.isfinite([list(result.concepts.values()) for result in results]).all():
+            raise SystemExit(f"{job} gave values that are not finite")
+        figures = {"first_call_seconds": seconds[0], "warm_seconds_an_image": seconds[1] / count}
+    return {"device": jax.devices()[0].device_kind, **figures, "peak_gb": peak_memory_gb()}
 
 
-def concept_model(concepts: int) -> ConceptModel:
-    rates = np.full(CLASSES, 1 / CLASSES), np.full(concepts, 0.3), RNG.random((CLASSES, 32, concepts)).round()
-    constants = Constants(
-        *map(jnp.asarray, (normal(TOKENS, WIDTH), normal(TOKENS, WIDTH), normal(CLASSES, WIDTH), *rates))
-    )
-    model = ConceptModel.assemble(None, constants, Vocabulary(tuple(map(str, range(concepts)))), Method(), ())
-    model = model.initialised(jax.random.key(0), normal(2, concepts, WIDTH))
-    report("trainable parameters", concepts=concepts, count=sum(leaf.size for leaf in jax.tree.leaves(model.params)))
-    return model
+def write_backbone() -> str:
+    from sd21 import random_sd21
 
-
-def timed(name: str, work: Callable[[], Any]) -> Any:
-    seconds = []
-    for _ in range(2):
-        start = time.perf_counter()
-        result = jax.block_until_ready(work())
-        seconds.append(time.perf_counter() - start)
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result)):
-        raise SystemExit(f"{name} gave values that are not finite")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    report(name, device=jax.devices()[0].device_kind, first_call_s=seconds[0], warm_s=seconds[1], host_peak_gb=peak)
-    return result
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=256)
-    parser.add_argument("--configs", help="a copy of stable-diffusion-2-1-base; its weights are not needed")
-    arguments = parser.parse_args()
-    folder = arguments.configs or unpacked(shared("data/stable_diffusion_configs.tar.gz")) / "stable-diffusion-2-1-base"
-    backbone = Backbone(str(folder))
-    shape = backbone.latent_shape(backbone.image_size(arguments.size))
-    concept_model(6)
-    model = concept_model(112)
-    unet = UNet(random_weights(backbone.unet_module), backbone.unet_module)
-    diffusion, vae = (
-        Diffusion(unet, Schedule.from_config(backbone.scheduler)),
-        VAE(random_weights(backbone.vae_module), backbone.vae_module),
-    )
-
-    optimiser = build_optimiser(Optimiser(), 100)
-    state, step = (
-        State.initial(model.params, optimiser, jax.random.key(0)),
-        build_step(total_loss, optimiser, jax.local_devices()[:1]),
-    )
-    vectors, first = model.constants.prototypes[:1, :1], np.zeros((1, 1), int)
-    labels = Labels(vectors, np.ones(vectors.shape, bool))
-    batch = Batch(Rows(normal(1, 1, *shape), labels, first), Rows(first, labels, first))
-    model = model.replace(
-        params=timed("a training step, batch 1", lambda: step(state, (model, diffusion), batch))[0].params
-    )
-
-    keys, path, empty = example_keys(0, jnp.arange(1)), diffusion.schedule.path(1), model.constants.empty[None]
-    latents = timed(
-        "a guided step",
-        lambda: sample_latents(diffusion, model.context(vectors[0]), empty, keys, path, 3.0, 0.0, shape),
-    )
-    latents = timed("decoding and encoding", lambda: vae.encode(vae.decode(latents)))
-    grid = Grid.spanning(diffusion.schedule.length, 1, shape, 0)
-    timed("interpret: the slopes at one timestep", lambda: energy_slopes(model, diffusion, grid, latents))
-    timed("interpret: the probe's pass", lambda: probe_features(model, diffusion, latents))
+    return random_sd21()
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", default=JOBS, help=", ".join(JOBS))
+    for flag, default in {"--size": 512, "--count": 8, "--steps": 50, "--timesteps": 8}.items():
+        parser.add_argument(flag, type=int, default=default)
+    arguments, backbone = parser.parse_args(), in_own_process(write_backbone)
+    for job in arguments.jobs:
+        report(job, **in_own_process(measure, job, arguments, backbone))

@@ -1,15 +1,15 @@
 import os
+import shutil
 import tarfile
 import tempfile
 from pathlib import Path
 
 # All before JAX is imported.
 if "ECDM_DEMO_RUN" not in os.environ:  # the end-to-end checks run as a user would
-    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")  # every training test goes through a real pmap
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")  # see the fixture `devices`
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # toy models spend their time compiling
 _scratch = tempfile.TemporaryDirectory()
 os.environ.setdefault("ECDM_CACHE", _scratch.name)
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(os.environ["ECDM_CACHE"]) / "jax"))
 
 import jaxtyping  # noqa: E402
 import pytest  # noqa: E402
@@ -17,6 +17,37 @@ import pytest  # noqa: E402
 jaxtyping.install_import_hook("ecdm_jax", "shapes.checked")
 
 import toy  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_device():
+    import jax
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ecdm_jax.hosts.local_devices", lambda: jax.local_devices()[:1])
+        yield
+
+
+@pytest.fixture
+def devices(monkeypatch):
+    """Tests see one of the simulated devices, until they call this with another number."""
+    import jax
+
+    def use(count):
+        assert jax.local_device_count() >= count
+        monkeypatch.setattr("ecdm_jax.hosts.local_devices", lambda: jax.local_devices()[:count])
+
+    return use
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("neither chromium nor google-chrome is installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture(scope="session")
@@ -61,6 +92,17 @@ def ecdm(toy_run):
     from ecdm_jax import ECDM
 
     return ECDM.load(toy_run)
+
+
+@pytest.fixture(scope="session")
+def hostile_run(toy_run, tmp_path_factory):
+    """The toy run, with names that are markup, a formula and a path."""
+    folder = shutil.copytree(toy_run, tmp_path_factory.mktemp("hostile") / "run")
+    text = (folder / "run.json").read_text()
+    for old, new in toy.HOSTILE.items():
+        text = text.replace(f'"{old}"', f'"{new}"')
+    (folder / "run.json").write_text(text)
+    return folder
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """The Flax networks against PyTorch's, and the loader's refusals."""
 
 import shutil
+from functools import partial
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,7 @@ from diffusers import DDIMScheduler, StableDiffusionPipeline
 from safetensors.torch import load_file, save_file
 
 from ecdm_jax import InputError
+from ecdm_jax.backbone.convolution import convolution
 from ecdm_jax.backbone.layers import attention_kernel
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.diffusion.denoiser import Diffusion
@@ -71,9 +74,8 @@ def test_vae_where_the_width_equals_the_channels(pair, record_property):
 def test_a_whole_guided_sample(pair, record_property):
     ours, theirs = pair
     diffusion, keys, context = Diffusion.of(ours), example_keys(0, jnp.arange(1)), jnp.asarray(ours.embed(PROMPTS))
-    latents = sample_latents(
-        diffusion, context[:1], context[2:], keys, diffusion.schedule.path(20), 3.0, 0.0, (8, 8, 4)
-    )
+    path = diffusion.schedule.path(20)
+    latents = sample_latents(diffusion, context[:1], context[2:], 0, np.arange(1), path, 3.0, 0.0, False, (8, 8, 4))
     start = to_torch(draw_noise(keys, (8, 8, 4)))
     expected = theirs(PROMPTS[0], num_inference_steps=20, guidance_scale=3.0, latents=start, output_type="pt").images
     assert_agrees((ours.decode(np.asarray(latents)) / 2 + 0.5).clip(0, 1), expected, record_property, "sample")
@@ -101,6 +103,27 @@ def test_bfloat16_stays_near_float32(toy_backbone):
     full, half = (jax.jit(lambda u: u(*inputs))(Backbone(str(toy_backbone), p).unet) for p in ("float32", "bfloat16"))
     assert half.dtype == jnp.float32
     assert 0 < np.abs(full - half).max() < 0.05
+
+
+@pytest.mark.parametrize(("side", "stride", "kernel"), [(2, 1, 3), (9, 1, 3), (9, 2, 3), (4, 2, 3), (5, 1, 1)])
+def test_the_cpu_convolution_equals_flax_s(side, stride, kernel):
+    layer, states = (
+        nn.Conv(32, (kernel, kernel), stride, kernel // 2),
+        jax.random.normal(jax.random.key(0), (2, side, 3, 5)),
+    )
+    bound = layer.bind(layer.init(jax.random.key(1), states))
+    ours, theirs = (
+        jax.value_and_grad(lambda x, f=f: jnp.sin(f(x)).sum())(states) for f in (partial(convolution, bound), bound)
+    )
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), ours, theirs)
+
+
+def test_recomputation_changes_no_gradient(toy_backbone):
+    latents, timesteps = jax.random.normal(jax.random.key(0), (2, 6, 6, 3)), jnp.array([10, 400])
+    gradient = jax.grad(lambda context, unet: (unet(latents, timesteps, context) ** 2).sum())
+    unets, context = [Backbone(str(toy_backbone), recompute=flag).unet for flag in (False, True)], jnp.ones((2, 29, 24))
+    assert ["remat" in str(jax.make_jaxpr(gradient)(context, unet)) for unet in unets] == [False, True]
+    np.testing.assert_allclose(*(jax.jit(gradient)(context, unet) for unet in unets), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +173,7 @@ def test_a_cut_file_and_a_pickle_are_refused(copy):
     with pytest.raises(InputError, match="damaged"):
         _ = Backbone(str(copy)).unet
     (copy / UNET).rename((copy / UNET).with_suffix(".bin"))
-    with pytest.raises(InputError, match="Pickled"):
+    with pytest.raises(InputError, match="pickle"):
         _ = Backbone(str(copy)).unet
 
 

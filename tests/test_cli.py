@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import toy
@@ -163,3 +164,21 @@ def test_help_imports_no_jax():
         done = subprocess.run(call, capture_output=True, text=True, check=True)
         assert "--seed" in done.stdout
         assert "jaxlib" not in done.stderr
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["generate", "--class", "wram"], ["generate", "--steps", "0"]])
+def test_help_and_mistakes_come_back_before_jax_is_imported(toy_run, arguments):
+    script = "import sys, ecdm_jax.cli\ntry: ecdm_jax.cli.main()\nfinally: print('jax' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, *arguments, "--run", toy_run], capture_output=True, text=True)
+    assert done.stdout.endswith("False\n")
+    assert ("Error" in done.stderr) == (arguments != ["--help"])
+
+
+def test_check_device_times_a_few_steps_and_running_out_of_memory_names_the_flag(command, toy_config, monkeypatch):
+    Path("config.py").write_text(f"from ecdm_jax.config import *\nconfig = {toy_config!r}\n")
+    trial = json.loads(command("check", "--config", "config.py", "--device", "--json")[1])["device"]
+    assert trial["projected_seconds"] == pytest.approx(toy_config.steps * trial["seconds_per_step"])
+    assert (trial["peak_memory_gb"] > 0.1, Path("runs").exists()) == (True, False)
+    monkeypatch.setattr("ecdm_jax.training.step.Stepper.__call__", lambda _: jax.numpy.ones(2**46).block_until_ready())
+    status, _, err = command("check", "--config", "config.py", "--device")
+    assert (status, "Out of memory. Lower --batch-size" in err) == (2, True)

@@ -9,10 +9,9 @@ import pytest
 
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.energy.concept import concept_energy
-from ecdm_jax.energy.inference import descend, weighted_vectors
-from ecdm_jax.energy.matching import match_energies, pivotal_targets
+from ecdm_jax.energy.inference import Evidence, descend, weighted_vectors
+from ecdm_jax.energy.matching import read_by_matching
 from ecdm_jax.energy.probe import PENALTIES, Probe
-from ecdm_jax.energy.reader import energy_slopes
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.metrics import auroc, calibration_error
 from ecdm_jax.tasks.concepts import Instruction, infer, question
@@ -39,12 +38,25 @@ def boltzmann(trained, label, settings):
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
-@pytest.mark.parametrize(("exact_up_to", "tolerance"), [(100, 1e-5), (0, 0.03)])
-def test_eq_18_matches_enumeration(trained, settings, exact_up_to, tolerance):
+@pytest.mark.parametrize(
+    ("exact_up_to", "evidence", "tolerance"), [(100, None, 1e-5), (0, None, 1e-5), (0, True, 0.03)]
+)
+def test_eq_18_matches_enumeration(trained, settings, exact_up_to, evidence, tolerance):
+    """Listed, in closed form, and by sampling, which any evidence calls for."""
     asked = question(trained, Instruction(0), trained.vocabulary.settings(settings))
-    found, log_weights = weighted_vectors(trained.model, asked, jax.random.key(0), 4096, exact_up_to)
+    asked = asked.replace(evidence=evidence and Evidence(jnp.zeros(5), jnp.zeros((5, 5))))
+    found, log_weights, marginals = weighted_vectors(trained.model, asked, jax.random.key(0), 4096, exact_up_to)
     vectors, mass = boltzmann(trained, 0, settings)
-    np.testing.assert_allclose(jax.nn.softmax(log_weights) @ found, mass @ vectors / mass.sum(), atol=tolerance)
+    np.testing.assert_allclose(jax.nn.softmax(log_weights) @ found, mass @ vectors / mass.sum(), atol=0.03)
+    np.testing.assert_allclose(marginals, mass @ vectors / mass.sum(), atol=tolerance)
+
+
+@pytest.mark.parametrize("settings", [*SETTINGS, {"red top": 0.4, "coin": 0.3}])
+def test_the_closed_form_is_the_sum_over_all_vectors(trained, settings):
+    model, asked = trained.model, question(trained, Instruction(1), trained.vocabulary.settings(settings))
+    listed, closed = (weighted_vectors(model, asked, jax.random.key(0), 4096, limit) for limit in (100, 0))
+    assert float(jax.nn.logsumexp(closed[1]) - jax.nn.logsumexp(listed[1])) == pytest.approx(0, abs=1e-3)
+    np.testing.assert_allclose(closed[2], listed[2], atol=1e-5)
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
@@ -74,16 +86,18 @@ def test_slopes_match_finite_differences(trained):
         )
         for sign in (1, -1)
     )  # fmt: skip
-    slopes = energy_slopes(model, trained.diffusion, grid, latents)[0, :, 0]
-    np.testing.assert_allclose(slopes, (energies[5:] - energies[:5]) / 0.2, atol=0.03 * np.abs(slopes).max())
+    slopes = trained.gauge.slopes(np.asarray(latents))[0, :, 0]
+    rounding = 4 * np.spacing(np.float32(energies.max())) / 0.2
+    assert np.abs(slopes).max() > 5 * rounding
+    np.testing.assert_allclose(slopes, (energies[5:] - energies[:5]) / 0.2, atol=rounding + 0.03 * np.abs(slopes).max())
 
 
 def test_matching_recovers_the_concepts_that_a_model_used(trained):
     model, diffusion = trained.model, trained.diffusion
     used = jnp.array([[0, 0, 1, 1, 1], [1, 0, 0, 0, 1]], jnp.float32)
     latents, path = jnp.asarray(trained.reader.examples.latents[:2], jnp.float32), diffusion.schedule.path(4)
-    pivots = pivotal_targets(diffusion, latents, model.context(used), model.constants.empty[None], path, 0)
-    found = match_energies(model, diffusion, *pivots, path)
+    contexts = model.context(used), model.constants.empty[None]
+    found = read_by_matching(model, diffusion, diffusion, latents, *contexts, path, 0)
     gap, before = (jnp.abs(model.context(c) - model.context(used)).mean() for c in (found, model.constants.means[None]))
     assert gap < 0.5 * before
 

@@ -106,9 +106,9 @@ def test_data_that_is_not_fetched_says_where_to_get_it(config):
 def test_a_download_is_checked(tmp_path):
     (tmp_path / "file").write_bytes(b"birds")
     url = (tmp_path / "file").as_uri()
-    assert download(url, 5, hashlib.sha256(b"birds").hexdigest()).read_bytes() == b"birds"
+    assert download(url, 5, hashlib.sha256(b"birds").hexdigest(), "wait").read_bytes() == b"birds"
     with pytest.raises(InputError, match="checksum"):
-        download(url, 5, "0" * 64)
+        download(url, 5, "0" * 64, "wait")
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "link"])

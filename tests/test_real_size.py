@@ -8,22 +8,22 @@ import numpy as np
 import pytest
 from flax import traverse_util
 
-from ecdm_jax.backbone.clip import clip_module
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import UNet, parameter_shapes
+from ecdm_jax.backbone.single_file import SingleFile
+from ecdm_jax.backbone.tensors import Tensor, flax_name, parameter_name
+from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.backbone.vae import VAE
-from ecdm_jax.backbone.weights import flax_name
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Method, Optimiser
 from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.diffusion.sampling import example_keys
 from ecdm_jax.diffusion.schedule import Schedule
+from ecdm_jax.energy.gauge import Grid, energy_slopes, linearise
 from ecdm_jax.energy.model import ConceptModel, Constants
 from ecdm_jax.energy.probe import probe_features
-from ecdm_jax.energy.reader import Grid, energy_slopes
 from ecdm_jax.tasks.drawing import sample_latents
-from ecdm_jax.training.objective import Batch, Rows, total_loss
-from ecdm_jax.training.step import State, build_optimiser, build_step
+from ecdm_jax.training.batches import Rows
+from ecdm_jax.training.ecdm import Batch, total_loss
+from ecdm_jax.training.step import State, build_step
 
 MODELS = {"sd2": "stable-diffusion-2-1-base", "sd1": "stable-diffusion-v1-5"}
 
@@ -36,28 +36,26 @@ def count(tree):
     return sum(leaf.size for leaf in jax.tree.leaves(tree))
 
 
+def parameter_names(backbone):
+    networks = {"unet": backbone.unet_port, "vae": backbone.vae_port, "text_encoder": backbone.clip}
+    return {
+        part: set(map(parameter_name, traverse_util.flatten_dict(x.parameter_shapes()))) for part, x in networks.items()
+    }
+
+
 @pytest.mark.parametrize(("family", "padding"), [("sd2", 0), ("sd1", 49407)])
 def test_real_checkpoints_name_exactly_our_parameters(real_configs, family, padding):
     backbone = Backbone(str(real_configs / MODELS[family]))
-    assert backbone.tokenizer("a bird", padding="max_length").input_ids[4:] == [padding] * 73
-    templates = {
-        "unet": parameter_shapes(backbone.unet_module),
-        "vae": parameter_shapes(backbone.vae_module),
-        "text_encoder": clip_module(backbone.folder).parameter_shapes(),
-    }
+    assert backbone.tokenize(["a bird"])[0, 4:].tolist() == [padding] * 73
     stored = [line.split("/") for line in (real_configs / f"tensor-names-{family}.txt").read_text().split()]
-    for part, template in templates.items():
-        ours = {
-            ".".join([*key[:-1], "bias" if key[-1] == "bias" else "weight"])
-            for key in traverse_util.flatten_dict(template)
-        }
+    for part, ours in parameter_names(backbone).items():
         assert ours == {flax_name(name) for where, name in stored if where == part and "position_ids" not in name}
 
 
 def test_training_generate_and_interpret_trace(real_configs):
     backbone = Backbone(str(real_configs / MODELS["sd2"]), "bfloat16")
     latent = backbone.latent_shape(backbone.image_size())
-    unet = UNet(parameter_shapes(backbone.unet_module), backbone.unet_module)
+    unet = UNet(backbone.unet_port.parameter_shapes(), backbone.unet_port)
     diffusion = Diffusion(unet, Schedule.from_config(backbone.scheduler))
     assert (latent, count(unet), diffusion.schedule.predicts_v) == ((64, 64, 4), 865_910_724, False)
 
@@ -68,23 +66,33 @@ def test_training_generate_and_interpret_trace(real_configs):
     model = jax.eval_shape(ConceptModel.initialised, model, jax.random.key(0), shaped(2, 112, 1024))
     assert count(model.params) < 110_990_000  # the paper's
 
-    optimiser = build_optimiser(Optimiser(), 100)
-    state = jax.eval_shape(lambda params: State.initial(params, optimiser, jax.random.key(0)), model.params)
-    labels, places = Labels(shaped(1, 4, 112), shaped(1, 4, 112, dtype=bool)), shaped(1, 4, dtype=int)
-    batch = Batch(Rows(shaped(1, 4, *latent), labels, places), Rows(places, labels, places))
-    after, metrics = jax.eval_shape(
-        build_step(total_loss, optimiser, jax.local_devices()[:1]), state, (model, diffusion), batch
-    )
+    state = jax.eval_shape(lambda params: State.initial(params, Optimiser(), 0), model.params)
+    labels, places = Labels(shaped(1, 1, 4, 112), shaped(1, 1, 4, 112, dtype=bool)), shaped(1, 1, 4, dtype=int)
+    batch = Batch(Rows(shaped(1, 1, 4, *latent), places, labels, places), Rows(None, places, labels, places))
+    step = build_step(total_loss, Optimiser(), jax.local_devices()[:1])
+    after, metrics = jax.eval_shape(step, state, (model, diffusion), batch, shaped())
     assert {leaf.dtype for leaf in jax.tree.leaves((after.params, metrics))} == {np.dtype("float32")}
 
-    context, keys = jax.eval_shape(ConceptModel.context, model, shaped(2, 112)), example_keys(0, jnp.arange(2))
-    draw = functools.partial(sample_latents, guidance=7.5, eta=0.0, shape=latent)
-    latents = jax.eval_shape(draw, diffusion, context, shaped(1, 77, 1024), keys, diffusion.schedule.path(50))
-    vae = VAE(parameter_shapes(backbone.vae_module), backbone.vae_module)
+    context, (unknown, directions) = (
+        jax.eval_shape(ConceptModel.context, model, shaped(2, 112)),
+        jax.eval_shape(linearise, model),
+    )
+    draw = functools.partial(sample_latents, guidance=7.5, eta=0.0, second_order=True, shape=latent)
+    latents = jax.eval_shape(draw, diffusion, context, unknown, 0, np.arange(2), diffusion.schedule.path(20))
+    vae = VAE(backbone.vae_port.parameter_shapes(), backbone.vae_port)
     assert jax.eval_shape(VAE.decode, vae, latents).shape == (2, 512, 512, 3)
-    assert jax.eval_shape(energy_slopes, model, diffusion, Grid.spanning(1000, 8, latent, 0), latents).shape == (
+    slopes = functools.partial(energy_slopes, weighted=True)
+    assert jax.eval_shape(slopes, diffusion, latents, Grid.spanning(1000, 2, latent, 0), unknown, directions).shape == (
         2,
         112,
-        8,
     )
-    assert jax.eval_shape(probe_features, model, diffusion, latents).shape == (2, 19_200)
+    assert jax.eval_shape(probe_features, diffusion, unknown, latents).shape == (2, 19_200)
+
+
+@pytest.mark.parametrize(("family", "layers"), [("sd2", 23), ("sd1", 12)])
+def test_real_single_files_name_exactly_our_parameters(real_configs, family, layers):
+    backbone, file = Backbone(str(real_configs / MODELS[family])), object.__new__(SingleFile)
+    names = (real_configs / f"single-file-names-{family}.txt").read_text().split()
+    file.tensors = {name: Tensor(real_configs, name, (3, 3), None) for name in names}
+    for part, tensors in file.parts(backbone.unet_port, backbone.vae_port, layers).items():
+        assert {name for name in tensors if "position_ids" not in name} == parameter_names(backbone)[part]

@@ -1,5 +1,6 @@
 """Each job's promises, on a toy run. tests/end_to_end checks the quality of the pictures."""
 
+import jax
 import numpy as np
 import pytest
 import toy
@@ -8,10 +9,13 @@ from scipy.stats import binom
 
 from ecdm_jax import ECDM, InputError
 from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.config import Method
+from ecdm_jax.energy.concept import concept_energy
 from ecdm_jax.images import to_image, to_values
 from ecdm_jax.metrics import Score
 from ecdm_jax.tasks import verdicts
 from ecdm_jax.tasks.canvas import fill, paste
+from ecdm_jax.tasks.interpret import encode
 
 ODD = (23, 37)  # rows and columns that fit no latent grid
 
@@ -158,3 +162,34 @@ def test_a_blind_reader_or_a_small_sample_cannot_tell():
     assert verdicts.Test(sharp, 4, 100, 0.5, True).blind_because() == "too few images"
     assert "cannot read" in verdicts.Test(blind, 32, 100, 0.5, True).blind_because()
     assert not verdicts.Test(blind, 32, 100, 0.5, True).fails(0)
+
+
+@pytest.mark.parametrize("differing", [0.1, 0.5, 1.0])
+def test_two_models_with_the_same_rate_are_rarely_told_apart(differing):
+    counts = [(gained, lost) for gained in range(33) for lost in range(33 - gained)]
+    accused = [(g, n) for g, n in counts if not (ends := verdicts.paired_interval(g, n, 32, 20)).low <= 0 <= ends.high]
+    assert (32, 0) in accused
+    chance = sum(binom.pmf(g + n, 32, differing) * binom.pmf(g, g + n, 0.5) for g, n in accused)
+    assert chance < verdicts.FALSE_ALARM_RATE / 20
+
+
+def test_a_model_does_not_differ_from_itself_on_the_same_seeds(ecdm, toy_backbone):
+    audit = ecdm.audit(against=str(toy_backbone), count=16)
+    assert all(rate.low <= rate.expected == rate.observed <= rate.high for rate in audit.rates)
+    assert (audit.findings, audit.against) == ([], str(toy_backbone))
+
+
+def test_a_heat_map_is_the_change_of_energy_in_each_cell(ecdm):
+    (plain,), (mapped,) = (ecdm.interpret(toy.picture("red", 1), heat_maps=flag) for flag in (False, True))
+    assert (plain.heat_maps, plain.concepts) == (None, mapped.concepts)
+    trained, shown = ecdm._trained, toy.values(mapped).round().astype("f4")
+    latents, grid = encode(trained, [mapped.image]).repeat(4, 0), trained.reader.grid
+    energies = [
+        jax.jit(concept_energy)(
+            trained.model.replace(method=Method(weighted_error=False)), trained.diffusion, latents,
+            np.tile(vector, (4, 1)), np.tile(grid.timesteps, 2), np.concatenate([grid.noise, -grid.noise]),
+        ).mean()
+        for vector in (shown, abs(shown - [0, 0, 0, 1, 0]))
+    ]  # fmt: skip
+    assert mapped.heat_maps["light base"].shape == (6, 6)
+    assert mapped.heat_maps["light base"].mean() == pytest.approx(float(energies[1] - energies[0]), rel=0.05)

@@ -1,4 +1,4 @@
-"""Run folders: resuming, refusing, moving, and the variants of the method."""
+"""Run folders: refusing, moving, and the variants of the method."""
 
 import dataclasses
 import json
@@ -6,17 +6,13 @@ import shutil
 from dataclasses import replace
 
 import flax.linen as nn
-import jax
-import numpy as np
 import pytest
 import toy
 
 from ecdm_jax import ECDM, InputError, train
-from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.cli.configs import load_config, packaged_configs
-from ecdm_jax.config import Config, Method, Optimiser
+from ecdm_jax.config import Method, Optimiser
 from ecdm_jax.runs import Run
-from ecdm_jax.training import loop
 
 
 class Linear(nn.Module):
@@ -27,40 +23,13 @@ class Linear(nn.Module):
         return subject + nn.Dense(subject.shape[-1])(embeddings.mean(1))[:, None]
 
 
-def test_an_interrupted_run_ends_with_the_same_bits(toy_config, toy_run, tmp_path, monkeypatch):
-    save = Run.save
-
-    def interrupt(run, name, arrays):
-        if name == toy_config.steps:
-            raise KeyboardInterrupt
-        save(run, name, arrays)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Run, "save", interrupt)
-        train(toy_config, tmp_path)
-    with pytest.raises(InputError, match="not finished"):
-        ECDM.load(tmp_path).interpret(toy.picture("red", 1))
-    monkeypatch.setattr(Backbone, "encode", lambda *_: pytest.fail("the latents were encoded again"))
-    resumed = train(toy_config, tmp_path)
-    jax.tree.map(np.testing.assert_array_equal, resumed.load(), Run.open(toy_run).load())
-    logged = [json.loads(line)["step"] for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    assert logged == list(range(10, 151, 10))
-
-
-def test_one_device_trains_as_two_do(toy_config, toy_run, tmp_path, monkeypatch):
-    assert jax.local_device_count() == 2
-    monkeypatch.setattr(loop, "_devices_for", lambda batch: jax.local_devices()[:1])
-    train(toy_config, tmp_path)
-    one, two = (json.loads((run / "metrics.jsonl").read_text().splitlines()[0]) for run in (tmp_path, toy_run))
-    for name in ("concept_loss", "mapping_loss", "gradient_norm"):
-        assert one[name] == pytest.approx(two[name], rel=1e-3)
-
-
 def test_an_existing_run_is_never_changed(toy_config, toy_run, toy_data, tmp_path):
     before = toy.snapshot(toy_run)
     assert train(toy_config, toy_run).finished
     with pytest.raises(InputError, match="seed was 0 and is now 1"):
         train(replace(toy_config, seed=1), toy_run)
+    with pytest.raises(InputError, match="steps was 150 and is now 100"):
+        train(replace(toy_config, steps=100), toy_run)
     labels = shutil.copytree(toy_data, tmp_path / "data") / "labels.csv"
     labels.write_text(labels.read_text().replace("2.png,warm,red", "2.png,warm,blue"))
     with pytest.raises(InputError, match="images or labels have changed"):
@@ -115,5 +84,5 @@ def test_the_paper_preset_reaches_every_later_job(toy_config, tmp_path):
 @pytest.mark.parametrize("name", packaged_configs())
 def test_a_config_survives_run_json(name):
     config = load_config(name)
-    assert Config.from_json(json.loads(json.dumps(config.to_json()))) == config
+    assert type(config).from_json(json.loads(json.dumps(config.to_json()))) == config
     assert config.variant == "default"

@@ -1,9 +1,11 @@
 """A random backbone and a data set that are quick to compile and share no size with the built-in miniature."""
 
 import json
+import os
 import shutil
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from ecdm_jax.config import Calibration, Config, Folder, Sampling
@@ -11,9 +13,10 @@ from ecdm_jax.config import Calibration, Config, Folder, Sampling
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 CONCEPTS = ("blue top", "green top", "red top", "light base", "coin")
 SIZE = 12
+HOSTILE = {"warm": "<script>alert(1)</script>", "cold": "=1+1 ../../up", "light base": "<img src=x onerror=alert(2)>"}
 
 
-def write_backbone(folder, seed=0, latent_channels=3):
+def write_backbone(folder, seed=0, latent_channels=3, width=24):
     import torch
     from diffusers import AutoencoderKL, DDIMScheduler, UNet2DConditionModel
     from transformers import CLIPTextConfig, CLIPTextModel
@@ -29,7 +32,7 @@ def write_backbone(folder, seed=0, latent_channels=3):
         layers_per_block=1,
         down_block_types=("DownBlock2D",),
         up_block_types=("UpBlock2D",),
-        cross_attention_dim=24,
+        cross_attention_dim=width,
         attention_head_dim=2,
     ).save_pretrained(folder / "unet")
     AutoencoderKL(
@@ -40,7 +43,7 @@ def write_backbone(folder, seed=0, latent_channels=3):
         latent_channels=latent_channels,
         scaling_factor=3.0,
     ).save_pretrained(folder / "vae")
-    sizes = dict(hidden_size=24, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
+    sizes = dict(hidden_size=width, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
     text = CLIPTextConfig(vocab_size=643, max_position_embeddings=29, bos_token_id=641, eos_token_id=642, **sizes)
     CLIPTextModel(text).save_pretrained(folder / "text_encoder")
     DDIMScheduler(500, 0.00085, 0.012, "scaled_linear", steps_offset=1).save_pretrained(folder / "scheduler")
@@ -92,3 +95,9 @@ def snapshot(folder):
 
 def values(result, field="concepts"):
     return np.array(list(getattr(result, field).values()))
+
+
+def from_hub(name):
+    if "ECDM_DOWNLOADS" not in os.environ:
+        pytest.skip(f"ECDM_DOWNLOADS is not set, so {name} is not downloaded")
+    return name

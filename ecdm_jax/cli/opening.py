@@ -1,6 +1,8 @@
 """Open the run that a command names. Whatever can be checked without JAX is checked first."""
 
 import logging
+import os
+import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -88,6 +90,9 @@ def join_hosts(arguments: Namespace) -> None:
         raise InputError(
             f"Cannot join the other hosts: {error}\n--distributed needs SLURM, Open MPI or a TPU pod."
         ) from error
+    # The CPU's collectives announce themselves on stdout, which belongs to our results.
+    sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
 
 
 def readable(sources: Sequence[Path]) -> tuple[list[Any], int]:

@@ -5,7 +5,7 @@ import math
 import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 from ecdm_jax.config.data import SOURCES, Data
 from ecdm_jax.errors import InputError, require_range
@@ -49,7 +49,7 @@ class Training:
         return fields | {"data": {"source": self.data.source} | fields["data"]}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+    def from_json(cls, stored: Mapping[str, Any]) -> Any:
         """Fields that `stored` lacks take their defaults, so that older runs keep loading."""
         data = dict(stored["data"])
         kinds: dict[str, Any] = typing.get_type_hints(cls) | {"data": SOURCES[data.pop("source")]}

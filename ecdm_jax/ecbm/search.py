@@ -38,7 +38,7 @@ class Classifier(struct.PyTreeNode):
 
     def joint(self, prior: Mixture, concept_logits: Array, class_logits: Array) -> Mixture:
         """Eq. 7 for one image. Both of its logits hold a prior already, which is taken out so that it counts once."""
-        for_concepts = self.trust[0] * (concept_logits - self.head.space.to_logits(self.means))
+        for_concepts = self.trust[0] * (concept_logits - self.head.space.to_logits(jnp.asarray(self.means)))
         for_classes = self.trust[1] * (jax.nn.log_softmax(class_logits) - jnp.log(self.class_shares))
         return prior.replace(offsets=prior.offsets + for_classes[:, None], slopes=prior.slopes + for_concepts)
 

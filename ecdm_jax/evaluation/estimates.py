@@ -16,7 +16,7 @@ class Estimate(NamedTuple):
     value: float | None
     low: float | None
     high: float | None
-    count: int
+    images: int
 
 
 def _around(value: float, error: float, units: int, count: int) -> Estimate:
@@ -68,5 +68,5 @@ def row(method: str, **estimates: Estimate) -> dict[str, Any]:
         "method": method,
         **{name: estimate.value for name, estimate in estimates.items()},
         "intervals": {name: [estimate.low, estimate.high] for name, estimate in estimates.items()},
-        "counts": {name: estimate.count for name, estimate in estimates.items()},
+        "counts": {name: estimate.images for name, estimate in estimates.items()},
     }

@@ -82,7 +82,7 @@ class Generation:
         backbone, classes = trained.backbone, self.data.classes[self.targets]
 
         def autoencoded(indices: np.ndarray) -> list[Image.Image]:
-            return list(map(to_image, backbone.decode(backbone.encode(to_values(np.stack(bench.real(test[indices])))))))
+            return list(map(to_image, backbone.decode(backbone.encode(to_values(np.array(bench.real(test[indices])))))))
 
         self.samples["real"] = self._judged("real", test, lambda indices: bench.real(test[indices]), SHOWN)
         self.samples["autoencoded"] = self._judged("autoencoded", test, autoencoded, SHOWN)

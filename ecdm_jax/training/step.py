@@ -78,7 +78,11 @@ def build_step(loss: Loss, config: Optimiser, devices: Sequence[Any] | None) -> 
             (total, parts), more = jax.value_and_grad(loss, has_aux=True)(state.params, frozen, piece, key)
             return optax.tree.add_scale(gradients, 1 / pieces, more), {"loss": total, **parts}
 
-        gradients, metrics = jax.lax.scan(add_piece, optax.tree.zeros_like(state.params), batch, unroll=pieces == 1)
+        gradients = optax.tree.zeros_like(state.params)
+        if pieces == 1:  # on a CPU, the gradient of a convolution's kernel is many times slower inside a loop
+            gradients, metrics = add_piece(gradients, jax.tree.map(lambda x: x[0], batch))
+        else:
+            gradients, metrics = jax.lax.scan(add_piece, gradients, batch)
         metrics, gradients = jax.lax.pmean((jax.tree.map(jnp.mean, metrics), gradients), "devices")
         updates, moments = _adamw(config).update(gradients, state.optimiser, state.params)
         params = optax.tree.add_scale(state.params, rate, updates)

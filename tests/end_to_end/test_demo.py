@@ -78,6 +78,26 @@ def test_the_python_of_the_manual(checkout):
     assert names["corrected"].took
 
 
+def test_the_notebook(checkout):
+    names = {}
+    for cell in json.loads((ROOT / "examples/from_data_to_audit.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert {finding.class_name for finding in names["audit"].findings} == {"Ember Finch", "Royal Jay"}
+    assert names["corrected"].changes
+
+
+def test_the_manual_of_ecbm(command, checkout):
+    Path("outputs/jays").mkdir(parents=True)
+    rng = np.random.default_rng(0)
+    sketchbirds.draw(sketchbirds.sample_bird("Royal Jay", rng), rng).save("outputs/jays/jay.png")
+    printed = [command(*shlex.split(line)[1:]) for line in blocks("ecbm.md", "sh")[0].splitlines()]
+    assert [status for status, _, _ in printed] == [0] * len(printed)
+    names = {}
+    exec(blocks("ecbm.md", "python")[0], names)
+    assert names["prediction"].class_name == "Royal Jay"
+
+
 @pytest.mark.parametrize(("example", "printed"), [("variation", "in the other"), ("backgrounds", "usual: 100.0%")])
 def test_the_examples(checkout, monkeypatch, capsys, example, printed):
     monkeypatch.setattr(sys, "argv", [example, "runs/demo", "figure.png"])
@@ -87,7 +107,7 @@ def test_the_examples(checkout, monkeypatch, capsys, example, printed):
 
 
 @pytest.mark.parametrize(("config", "name"), [("cub", "Purple Finch"), ("celeba_hq", "<type2>")])
-def test_real_photographs(command, shared, config, name):
+def test_real_photographs(command, shared, monkeypatch, capsys, config, name):
     data = ["--data.path", shared / f"data/{config}.tar.gz", "--backbone", shared / "backbones/photos"]
     short = ["--steps", 20, "--calibration.timesteps", 1, "--calibration.test-images", 32]
     status, _, err = command("train", "--config", config, *data, *short)
@@ -95,3 +115,8 @@ def test_real_photographs(command, shared, config, name):
     assert command("generate", "--class", name, "--count", 8, "--steps", 5, "--out", "made")[0] == 0
     status, out, _ = command("debug", "made", "--class", name, "--json")
     assert (status, len(json.loads(out)["results"])) == (0, 8)
+    if config == "cub":
+        monkeypatch.setattr(sys, "argv", ["paper_figures", "runs/cub", "figures"])
+        runpy.run_path(str(ROOT / "examples/paper_figures.py"))
+        assert "lack: blue belly color." in capsys.readouterr().out
+        assert len(list(Path("figures").iterdir())) == 3

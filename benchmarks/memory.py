@@ -1,16 +1,18 @@
-"""Time and peak memory of preparing a folder of 3,000 and of 30,000 images, each in a fresh process and cache."""
+"""Does memory grow with the number of images, in interpret and in preparing a folder? Each row is a fresh process."""
 
-import multiprocessing
+import contextlib
+import io
 import os
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from worlds import report
+from measuring import in_own_process, peak_memory_mb, report
+from worlds import World
 
 from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.cli import main
 from ecdm_jax.config import Folder
 from ecdm_jax.data import sketchbirds
 from ecdm_jax.data.latents import cached_latents, content_digests
@@ -36,16 +38,23 @@ def prepare(folder: str) -> dict[str, float]:
 
     data, size = load_catalogue(Folder(path=folder)), backbone.image_size()
     cached_latents(data, content_digests(data), size, encode, backbone.encoder_key, backbone.batch_size(size))
-    # The kernel's own high-water mark: ru_maxrss would inherit the parent's.
-    status = Path("/proc/self/status").read_text()
-    peak = int(status.split("VmHWM:")[1].split()[0]) / 1024
-    return {"seconds": time.perf_counter() - start, "peak_mb": peak, "encoded": sum(encoded)}
+    return {"seconds": time.perf_counter() - start, "peak_mb": peak_memory_mb(), "encoded": sum(encoded)}
+
+
+def interpret(folder: str, run: str) -> dict[str, float]:
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        main(["interpret", folder, "--run", run, "--json"])
+    return {"peak_mb": peak_memory_mb(), "images": printed.getvalue().count('"image"')}
 
 
 if __name__ == "__main__":
+    run = str(World().trained.run.folder)
+    for count in (16, 200, 2_000):  # the first fills the compilation cache, whose memory would hide the rest
+        with tempfile.TemporaryDirectory() as scratch:
+            write_folder(Path(scratch), count)
+            report("interpret", **in_own_process(interpret, scratch, run))
     for count in (3_000, 30_000):
         with tempfile.TemporaryDirectory() as scratch:
             write_folder(Path(scratch), count)
             for start in ("first start", "second start"):
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    report(start, images=count, **pool.submit(prepare, scratch).result())
+                report(start, images=count, **in_own_process(prepare, scratch))

@@ -1,0 +1,93 @@
+"""The reports and the local page in a real browser, on a run whose names are markup, a formula and a path."""
+
+import csv
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import toy
+from browsing import open_page, paint, serving, slide, upload, wait_for_picture
+from playwright.sync_api import expect
+
+WARM, COLD, LIGHT = toy.HOSTILE.values()
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    """A generator that draws the cold class as the warm one."""
+    for name in ("script-alert-1-script", "1-1-up"):
+        (tmp_path / "theirs" / name).mkdir(parents=True)
+        for index in range(24):
+            toy.picture("red", 1, seed=index).save(tmp_path / "theirs" / name / f"{index}.png")
+    return tmp_path / "theirs"
+
+
+def test_an_audit_of_pictures_keeps_names_as_text(command, hostile_run, pictures, browser, tmp_path):
+    arguments = ["audit", "--run", hostile_run, "--images", pictures, "--json"]
+    status, out, err = command(*arguments, "--out", "audit", "--fail-on-findings")
+    assert status == 1, err
+    assert [(x["class"], x["concept"]) for x in json.loads(out)["findings"]] == [(COLD, "red top")]
+    assert f"'{COLD}" in [row[0] for row in csv.reader(Path("audit/audit.csv").read_text("utf-8-sig").splitlines())]
+    assert len(list(Path("audit/images").glob("*-1-1-up-*.png"))) == 24
+
+    with open_page(browser, Path(shutil.copy("audit/audit.html", tmp_path)).as_uri()) as page:
+        for name in (WARM, COLD, LIGHT):
+            expect(page.locator(".map").get_by_text(name, exact=True)).to_be_visible()
+        expect(page.locator("td.finding")).to_have_text("100")
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [toy.SIZE] * 2
+
+    # The user looks at the images, and finds that the reader is wrong about half of them.
+    header, *rows = csv.reader(Path("audit/verify.csv").read_text("utf-8-sig").splitlines())
+    for index, row in enumerate(rows):
+        row[header.index("red top")] = index % 2
+    with Path("audit/verify.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    status, out, err = command(*arguments, "--out", "again", "--verify", "audit/verify.csv", "--fail-on-findings")
+    assert status == 0, err
+    assert json.loads(out)["reader"]["red top"] == {"accuracy": 0.5, "majority": 0.5, "images": 48, "verified": True}
+
+
+def test_the_report_of_debug(command, hostile_run, browser, tmp_path):
+    toy.picture("red", 1).save("<b>.png")
+    assert command("debug", "<b>.png", "--class", COLD, "--heat-maps", "--run", hostile_run, "--out", "out")[0] == 0
+    with open_page(browser, (tmp_path / "out/report/debug.html").as_uri()) as page:
+        expect(page.get_by_role("heading", name=f"<b>.png ({COLD})")).to_be_visible()
+        expect(page.locator("p.wrong")).to_contain_text("red top is present")
+        expect(page.locator("figcaption", has_text=LIGHT)).to_be_visible()
+
+
+def test_every_action_of_the_page(hostile_run, browser, tmp_path):
+    toy.picture("red", 1, (240, 240)).save(tmp_path / "tile.png")
+    with serving(hostile_run, tmp_path) as url, open_page(browser, url) as page:
+        wait_for_picture(page, "generated")
+        slide(page, LIGHT, 0.25)
+        expect(page.locator("#generated-note textarea")).to_have_value(re.compile(f"set {re.escape(LIGHT)} = 0.2"))
+        page.get_by_role("button", name="Generate another").click()
+        expect(page.get_by_label("Seed")).to_have_value("1")
+        page.get_by_role("button", name="Release the sliders").click()
+        expect(page.locator("#generated-note textarea")).to_have_value(f"{COLD}. You have set nothing.")
+
+        page.get_by_role("tab", name="Inspect").click()
+        page.get_by_role("button", name="Correct it").click()
+        expect(page.get_by_text("Drop in an image first.")).to_be_visible()
+        upload(page, "source", tmp_path / "tile.png")
+        expect(page.locator("#inspected-note textarea")).to_have_value("Unlikely for the class: red top.")
+        expect(page.locator("#readings")).to_contain_text(LIGHT)
+        wait_for_picture(page, "maps")
+        page.get_by_role("button", name="Correct it").click()
+        wait_for_picture(page, "corrected")
+        page.get_by_label("Class").click()
+        page.get_by_role("option", name=WARM).click()
+        expect(page.locator("#inspected-note textarea")).to_have_value("Unlikely for the class: nothing.")
+
+        page.get_by_role("tab", name="Impute").click()
+        upload(page, "editor", tmp_path / "tile.png")
+        paint(page)
+        page.get_by_role("button", name="Fill it in").click()
+        wait_for_picture(page, "imputed")
+
+        assert url.startswith("http://127.0.0.1:")
+        for private in (hostile_run / "run.json", tmp_path / "tile.png"):
+            assert page.request.get(f"{url}gradio_api/file={private}").status == 403
