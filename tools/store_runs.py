@@ -27,7 +27,8 @@ with tempfile.TemporaryDirectory() as scratch:
         "ecbm": ECBMConfig(Folder(path=str(data), image_size=toy.SIZE), 60, backbone="builtin:small", method=Bottleneck(hidden=8)),
     }
     for name, config in configs.items():
-        path = train(config, folder / name).folder / "run.json"
-        path.write_text(path.read_text().replace(f"{folder}/", "").replace(str(data.resolve()), "data"))
+        run = train(config, folder / name).folder
+        for path in (run / "run.json", *run.rglob("commit_success.txt")):  # these name this machine's folders
+            path.write_text(path.read_text().replace(f"{folder}/", "").replace(str(data.resolve()), "data"))
         (folder / name / ".lock").unlink(missing_ok=True)
 (folder / "answers.json").write_text(json.dumps(answers(folder)) + "\n")
