@@ -34,6 +34,11 @@ def own_part(rows: np.ndarray) -> np.ndarray:
     return np.array_split(rows, jax.process_count())[jax.process_index()]
 
 
+def shareable(batch_size: int) -> int:
+    """The nearest size from here up that all hosts' devices can share."""
+    return batch_size + -batch_size % jax.device_count() if jax.process_count() > 1 else batch_size
+
+
 def agreed(value: int) -> int:
     """The largest of the hosts' values. Each host waits here for the others."""
     return value if jax.process_count() == 1 else int(multihost_utils.process_allgather(np.int32(value)).max())

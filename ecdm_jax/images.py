@@ -47,14 +47,23 @@ def images_by_class(folder: Path, vocabulary: Vocabulary) -> dict[int | None, li
     found: dict[int | None, list[Path]] = {}
     by_file_name = {safe_name(name): name for name in vocabulary.classes}  # not every name can be a folder's
     for inner in sorted(folder.iterdir()):
-        if inner.is_dir() and inner.name[0] != "." and (images := sorted(filter(is_image, inner.iterdir()))):
-            found.setdefault(vocabulary.class_index(by_file_name.get(inner.name, inner.name)), []).extend(images)
-    loose = sorted(filter(is_image, folder.iterdir()))
+        ours = inner.name == "report" and inner.name not in by_file_name  # where the commands put their figures
+        if inner.is_dir() and inner.name[0] != "." and not ours and (images := _in_number_order(inner)):
+            try:
+                found.setdefault(vocabulary.class_index(by_file_name.get(inner.name, inner.name)), []).extend(images)
+            except InputError as error:
+                raise InputError(f"The folder {inner} is not named after a class. {error}") from error
+    loose = _in_number_order(folder)
     if found and loose:
         raise InputError(f"{loose[0]} is in no class's sub-folder. Move it into one, or away.")
     if not (found or loose):
         raise InputError(f"The folder {folder} holds no images.")
     return found or {None: loose}
+
+
+def _in_number_order(folder: Path) -> list[Path]:
+    """2.png comes before 10.png."""
+    return sorted(filter(is_image, folder.iterdir()), key=lambda x: re.sub(r"\d+", lambda n: n[0].zfill(20), x.name))
 
 
 def read_image(source: Source, background: str = "white") -> Image.Image:

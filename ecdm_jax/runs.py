@@ -117,9 +117,9 @@ class Run:
     def rewind_log(self, step: int) -> None:
         """Drop what was logged after `step`, as training is about to repeat it."""
         path = self.folder / "metrics.jsonl"
-        lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+        lines = re.findall(r'^(\{"step": (\d+),.*\}\n)', path.read_text(), re.MULTILINE) if path.exists() else []
         with whole(path) as scratch:
-            scratch.write_text("".join(x for x in lines if x.endswith("\n") and json.loads(x)["step"] <= step))
+            scratch.write_text("".join(line for line, logged in lines if int(logged) <= step))
 
 
 def newest_run(kind: str | None = None) -> Path:

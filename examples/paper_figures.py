@@ -32,7 +32,7 @@ model = ECDM.load(run)
 for number, figure in enumerate((DEBUGGED, CORRECTED, IMPUTED), 3):
     lacking = {name for names in figure.values() for name in names.split(", ")} - set(model.concept_names)
     if lacking:
-        print(f"Fig. {number} names what this run's {len(model.concept_names)} concepts lack: {', '.join(sorted(lacking))}.")
+        print(f"Fig. {number} names what the {len(model.concept_names)} concepts lack: {', '.join(sorted(lacking))}.")
 
 drawn = {species: model.debug(class_name=species, count=1)[0] for species in DEBUGGED | CORRECTED | IMPUTED}
 

@@ -103,6 +103,7 @@ def write_lora(path, width=24, layer=KEYS, **more):
     ("options", "message"),
     [
         ({"width": 768}, "width 768, and the model 24"),
+        ({f"{KEYS}.alpha": torch.ones(1).to(torch.float8_e4m3fn)}, "8-bit"),
         ({"layer": "lora_unet_nowhere"}, "lora_unet_nowhere.*unused"),
         ({f"{KEYS}.dora_scale": torch.ones(1)}, "dora_scale.*unused"),
     ],
@@ -134,7 +135,9 @@ def test_lora_changes_the_inspected_model_and_backbone_lora_the_run(ecdm, toy_co
     assert base.tobytes() != adapted.tobytes()
     run = train(replace(toy_config, steps=2, backbone_lora=(path,)), tmp_path / "run")
     assert ECDM.load(run.folder).debug(class_name="warm", count=1)[0].image.tobytes() == adapted.tobytes()
-    write_lora(path, **{f"{KEYS}.alpha": torch.tensor(1.0)})
+    write_lora(path, **{f"{KEYS}.alpha": torch.tensor(torch.nan)})
+    with pytest.raises(InputError, match="not finite"):
+        ecdm.debug(class_name="warm", count=1, model=Model(loras=(path,)))
     with pytest.raises(InputError, match=r"LoRA files .* have changed"):
         ECDM.load(run.folder).generate()
 

@@ -71,11 +71,11 @@ def test_the_search_is_the_boltzmann_distribution_of_eq_7(run, settings):
     vectors = np.array([c for c in itertools.product((0.0, 1.0), repeat=5) if sum(c[:3]) == 1], np.float32)
     (concepts,), (classes,) = model.logits(jax.numpy.asarray(features), fixed)
     energies = jax.vmap(model.head.global_energy(model.params).energy)(vectors)
+    seen, shares = vectors @ (concepts - model.head.space.to_logits(model.means)), np.log(model.class_shares)
     log_mass = (
-        jax.nn.log_softmax(-energies, axis=0)
-        + np.log(model.class_shares)
-        + model.trust[0] * (vectors @ (concepts - model.head.space.to_logits(model.means)))[:, None]
-        + model.trust[1] * (classes - np.log(model.class_shares))
+        jax.nn.log_softmax(model.trust[0] * seen[:, None] - energies, axis=0)
+        + shares
+        + model.trust[1] * (classes - shares)
     )
     fits = (vectors == fixed.values)[:, fixed.known].all(1)
     mass = jax.nn.softmax(log_mass, axis=(0, 1), where=fits[:, None])

@@ -56,7 +56,7 @@ def test_few_images_give_a_real_distance_and_order_does_not_matter():
 
 def test_intervals_cover_the_truth_95_times_in_100():
     draws = np.random.default_rng(1).random((600, 40))
-    for estimate in (estimates.mean, lambda x: estimates.jackknife(lambda rows: float(x[rows].mean()), 40)):
+    for estimate in (estimates.mean, lambda x: estimates.jackknife(lambda part: float(part.mean()), x)):
         assert np.mean([low < 0.5 < high for _, low, high, _ in map(estimate, draws)]) == pytest.approx(0.95, abs=0.025)
     assert estimates.rate(np.array([1.0] * 20 + [np.nan])) == (1, pytest.approx(0.025**0.05), 1, 20)
 
@@ -136,5 +136,12 @@ def test_evaluate_scores_every_job_and_resumes(command, toy_run, monkeypatch):
     drawn, latents = [], Painter.latents
     monkeypatch.setattr(Painter, "latents", lambda *args: drawn.append(1) or latents(*args))
     assert (json.loads(command(*arguments, "--json")[1]), drawn) == (document, [1])
+    Path("copies").mkdir()
+    for index, path in enumerate(sorted(Path("out/parts/prompt").iterdir())):
+        shutil.copy(path, f"copies/{index}.png")
+    copies = json.loads(command(*arguments, "--images", "copies=copies", "--json")[1])["generation"][-1]
+    assert (copies | {"method": "prompt"}, drawn) == (rows["prompt"], [1])
+    Path("copies/3.png").unlink()
+    assert "has 23 images" in command(*arguments, "--images", "copies=copies")[2]
     assert "seed was 0 and is now 1" in command(*arguments, "--seed", 1)[2]
     assert "fetch-inception" in command(*arguments, "--features", "inception")[2]

@@ -16,6 +16,7 @@ from ecdm_jax.metrics import Score
 from ecdm_jax.tasks import verdicts
 from ecdm_jax.tasks.canvas import fill, paste
 from ecdm_jax.tasks.interpret import encode
+from ecdm_jax.tasks.verification import revised
 
 ODD = (23, 37)  # rows and columns that fit no latent grid
 
@@ -193,3 +194,9 @@ def test_a_heat_map_is_the_change_of_energy_in_each_cell(ecdm):
     ]  # fmt: skip
     assert mapped.heat_maps["light base"].shape == (6, 6)
     assert mapped.heat_maps["light base"].mean() == pytest.approx(float(energies[1] - energies[0]), rel=0.05)
+
+
+def test_a_few_checked_images_count_only_where_they_disagree():
+    held_out = Score(198, 2, 1, 199, 1.0)
+    assert revised(held_out, Score(3, 0, 0, 30, None)) == Score(198, 2, 0, 30, None)
+    assert revised(held_out, Score(1, 2, 0, 0, None)) == Score(1, 2, 1, 199, None)

@@ -52,6 +52,7 @@ def test_a_loss_that_is_not_finite_stops_training(toy_config, tmp_path):
     with pytest.raises(InputError, match="no longer finite"):
         train(replace(toy_config, optimiser=Optimiser(learning_rate=1e20)), tmp_path)
     assert not Run.open(tmp_path).steps
+    assert train(replace(toy_config, steps=1), tmp_path).finished  # with nothing saved, another config may follow
 
 
 def test_own_network_on_six_images_without_classes(toy_config, toy_data, tmp_path, caplog):

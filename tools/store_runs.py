@@ -24,7 +24,9 @@ with tempfile.TemporaryDirectory() as scratch:
     data = toy.write_data(Path(scratch), count=240)
     configs = {
         "ecdm": replace(toy.config(toy.write_backbone(folder / "backbone", width=4), data), steps=60),
-        "ecbm": ECBMConfig(Folder(path=str(data), image_size=toy.SIZE), 60, backbone="builtin:small", method=Bottleneck(hidden=8)),
+        "ecbm": ECBMConfig(
+            Folder(path=str(data), image_size=toy.SIZE), 60, backbone="builtin:small", method=Bottleneck(hidden=8)
+        ),
     }
     for name, config in configs.items():
         run = train(config, folder / name).folder

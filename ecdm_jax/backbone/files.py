@@ -1,5 +1,6 @@
 """Find a model's files, read its configs, and refuse the options that we do not implement."""
 
+import contextlib
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -48,13 +49,16 @@ def _download(repository: str, parts: Iterable[str]) -> Path:
     """With no network, the hub's client returns the copy that it has cached."""
     import httpx
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
 
     try:
-        folder = Path(snapshot_download(repository, allow_patterns=["*.json", "tokenizer/*"]))
+        with disable_progress_bars():
+            folder = Path(snapshot_download(repository, allow_patterns=["*.json", "tokenizer/*"]))
         for part in parts:
             at_hand = [names for names in weight_names(part) if (folder / part / names[0]).is_file()]
             for patterns in at_hand or weight_names(part):
-                snapshot_download(repository, allow_patterns=[Path(part, name).as_posix() for name in patterns])
+                with disable_progress_bars() if at_hand else contextlib.nullcontext():
+                    snapshot_download(repository, allow_patterns=[Path(part, name).as_posix() for name in patterns])
                 if (folder / part / patterns[0]).is_file():
                     break
     except (OSError, ValueError, httpx.HTTPError) as error:
@@ -69,9 +73,12 @@ def _download(repository: str, parts: Iterable[str]) -> Path:
 
 
 def pickle_refused(path: Path) -> InputError:
+    weights = "t.get('state_dict', t)"
+    if path.suffix.lower() == ".pt":  # the web UIs' embeddings
+        weights = "{'emb_params': t['string_to_param']['*'].data} if 'string_to_param' in t else t"
     return InputError(
         f"{path} is a pickle, which can run code, so it is never opened. If you trust it, convert it with PyTorch:\n"
-        "t = torch.load(PATH, weights_only=True); safetensors.torch.save_file(t.get('state_dict', t), NEW.safetensors)"
+        f"t = torch.load(PATH, weights_only=True); safetensors.torch.save_file({weights}, NEW.safetensors)"
     )
 
 

@@ -69,7 +69,7 @@ class Backbone:
         self.unet_port, self.vae_port = unet_port(self.folder, self.dtype), vae_port(self.folder, self.dtype)
         self.clip = clip_module(self.folder)
         self.scheduler = files.read_config(self.folder / "scheduler" / "scheduler_config.json", SCHEDULER_SUPPORTED)
-        if self._file and not config:
+        if self._file:
             kind = self._file.prediction_type or self.scheduler.get("prediction_type", "epsilon")
             self.scheduler["prediction_type"] = kind
             log.info("%s is read with the configs in %s, predicting %s.", self._weights.name, self.folder, kind)
@@ -171,10 +171,13 @@ class Backbone:
         return in_batches(self.vae.encode, pixels, size=self._chunk(*pixels.shape[1:3]))
 
     def decode(
-        self, latents: Float[np.ndarray, "batch height width depth"], label: str | None = None
+        self, latents: Float[np.ndarray, "batch height width depth"]
     ) -> Float[np.ndarray, "batch rows columns 3"]:
         size = self._chunk(*(side * self.stride for side in latents.shape[1:3]))
-        return in_batches(self.vae.decode, latents, size=size, label=label)
+        pixels = in_batches(self.vae.decode, latents, size=size)
+        if not np.isfinite(pixels).all():
+            raise InputError(f"{self.name} drew an image that is not finite. Its weights may have diverged.")
+        return pixels
 
     def embed(self, prompts: Sequence[str]) -> Float[np.ndarray, "prompts tokens width"]:
         """The context that the UNet attends to, for each prompt. One batch size serves all, so CLIP compiles once."""

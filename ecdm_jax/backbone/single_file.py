@@ -61,6 +61,8 @@ class SingleFile:
         if keys is None or any(name.startswith("conditioner.") for name in self.tensors):
             hint = " It looks like a LoRA: pass it as --lora." if any("lora" in name for name in self.tensors) else ""
             raise InputError(f"{path} is not a whole checkpoint of Stable Diffusion 1.x or 2.x.{hint}")
+        if "ztsnr" in self.tensors:
+            raise InputError(f"{path} was trained with zero terminal SNR, which is not implemented.")
         self.unet_width, self.context_width = keys.shape
 
     @property

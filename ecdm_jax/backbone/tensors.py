@@ -50,11 +50,14 @@ def open_safetensors(path: Path) -> Any:
     if path.suffix.lower() in files.PICKLES and path.is_file():
         raise files.pickle_refused(path)
     try:
-        return safe_open(path, framework="numpy")
+        file = safe_open(path, framework="numpy")
     except FileNotFoundError:
         raise InputError(f"The file {path} does not exist.") from None
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path} is damaged, incomplete or not safetensors ({first_line(error)}).") from error
+    if any(file.get_slice(name).get_dtype().startswith("F8") for name in file.keys()):  # noqa: SIM118 - not a dict
+        raise InputError(f"{path} holds 8-bit floats, which are not supported. Use its 16-bit or 32-bit version.")
+    return file
 
 
 def file_tensors(path: Path) -> Tensors:
@@ -70,7 +73,9 @@ def folder_tensors(folder: Path, part: str) -> Tensors:
     if not (path := next(filter(Path.is_file, candidates), None)):
         if pickles := [path for suffix in files.PICKLES for path in (folder / part).glob(f"*{suffix}")]:
             raise files.pickle_refused(pickles[0])
-        raise InputError(f"{folder / part} has no {candidates[0].name}.")
+        raise InputError(
+            f"{folder / part} has no {candidates[0].name}. Pickled weights (.bin) must be converted first."
+        )
     if path.suffix == ".msgpack":
         return _flax_tensors(path)
     shards = set(files.read_config(path).get("weight_map", {}).values()) if path.suffix == ".json" else {path.name}

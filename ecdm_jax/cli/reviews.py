@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from ecdm_jax.cli import tables
 from ecdm_jax.cli.opening import checked_run, join_hosts, open_model, open_trained, out_folder
-from ecdm_jax.errors import InputError, missing_extra
+from ecdm_jax.errors import InputError, missing_extra, require_range
 from ecdm_jax.report import audits
 from ecdm_jax.runs import Run
 
@@ -30,6 +30,8 @@ def audit(arguments: Namespace) -> int:
         else:
             tables.print_audit(result)
     hosts.wait()
+    if arguments.fail_on_findings and not {"finding", "no finding"} & {rate.verdict for rate in result.rates}:
+        raise InputError("The audit could decide no pair, so it is no pass. Give it more images, or a better reader.")
     return int(arguments.fail_on_findings and bool(result.findings))
 
 
@@ -41,6 +43,7 @@ def evaluate(arguments: Namespace) -> int:
         raise InputError(
             f"--{unused[0].replace('folders', 'images')} is for an ECDM run, and {run.folder} is an ECBM run."
         )
+    require_range(arguments, 0, 2**31 - 1, "seed")
     join_hosts(arguments)
     from ecdm_jax import hosts
     from ecdm_jax.evaluation.classifier import evaluate_classifier

@@ -37,10 +37,15 @@ class Classifier(struct.PyTreeNode):
         return mixture.replace(offsets=mixture.offsets + (jnp.log(self.class_shares) - mixture.log_sum())[:, None])
 
     def joint(self, prior: Mixture, concept_logits: Array, class_logits: Array) -> Mixture:
-        """Eq. 7 for one image. Both of its logits hold a prior already, which is taken out so that it counts once."""
+        """Eq. 7 for one image. Both of its logits hold a prior already, which is taken out so that it counts once.
+
+        The concept energy is normalised within each class. It sees the same features as the class energy, and has no
+        more to say about the class until a concept is corrected.
+        """
         for_concepts = self.trust[0] * (concept_logits - self.head.space.to_logits(jnp.asarray(self.means)))
         for_classes = self.trust[1] * (jax.nn.log_softmax(class_logits) - jnp.log(self.class_shares))
-        return prior.replace(offsets=prior.offsets + for_classes[:, None], slopes=prior.slopes + for_concepts)
+        tilted = prior.replace(slopes=prior.slopes + for_concepts)
+        return tilted.replace(offsets=prior.offsets + (for_classes + prior.log_sum() - tilted.log_sum())[:, None])
 
 
 @jax.jit

@@ -45,8 +45,8 @@ def classification_row(method: str, data: Catalogue, rows: np.ndarray, answer: S
     return row(
         method,
         **{name: rate(scores) for name, scores in per_image(data, rows, concepts, classes).items()},
-        balanced_concept_accuracy=jackknife(balanced_concepts, len(rows)),
-        balanced_class_accuracy=jackknife(balanced_classes, len(rows)),
+        balanced_concept_accuracy=jackknife(balanced_concepts, np.arange(len(rows))).within(0, 1),
+        balanced_class_accuracy=jackknife(balanced_classes, np.arange(len(rows))).within(0, 1),
     )
 
 

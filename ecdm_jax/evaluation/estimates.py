@@ -18,6 +18,10 @@ class Estimate(NamedTuple):
     high: float | None
     images: int
 
+    def within(self, least: float, most: float = np.inf) -> "Estimate":
+        """With the interval cut to the values that the figure can take."""
+        return self._replace(low=self.low and max(self.low, least), high=self.high and min(self.high, most))
+
 
 def _around(value: float, error: float, units: int, count: int) -> Estimate:
     margin = float(stdtrit(units - 1, 0.975) * error)
@@ -37,16 +41,15 @@ def rate(values: np.ndarray) -> Estimate:
     values = values[~np.isnan(values)]
     if len(values) and np.isin(values, (0, 1)).all():
         return Estimate(float(values.mean()), *exact_interval(values.sum(), len(values), 0.025), len(values))
-    value, low, high, count = mean(values)
-    return Estimate(value, low and max(low, 0), high and min(high, 1), count)
+    return mean(values).within(0, 1)
 
 
-def jackknife(statistic: Callable[[np.ndarray], float | None], count: int) -> Estimate:
-    """For a statistic of a whole set, which is called with the rows to use. The interval covers noise, not bias."""
-    rows, groups = np.arange(count), min(GROUPS, count)
-    value = statistic(rows)
-    parts = [statistic(rows[rows % groups != group]) for group in range(groups)] if count > 2 else [None]
-    if value is None or None in parts:
+def jackknife(statistic: Callable[..., float | None], *arrays: np.ndarray) -> Estimate:
+    """For a statistic of whole sets. Each array loses the same share of its rows. It covers noise, not bias."""
+    count = len(arrays[0])
+    value, groups = statistic(*arrays), min(GROUPS, count)
+    parts = [statistic(*(x[np.arange(len(x)) % groups != g] for x in arrays)) for g in range(groups) if count > 2]
+    if value is None or not parts or None in parts:
         return Estimate(value, None, None, count)
     return _around(value, np.sqrt((groups - 1) * np.var(np.array(parts))), groups, count)
 

@@ -1,6 +1,7 @@
 """All the scores of an ECDM run, as one document."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,8 @@ from ecdm_jax.evaluation.bench import Bench, require_comparable, run_data
 from ecdm_jax.evaluation.generation import METHODS, Generation
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.evaluation.workspace import Workspace
-from ecdm_jax.images import images_by_class, safe_name
-from ecdm_jax.storage import array_digest, digest, file_digest
+from ecdm_jax.images import images_by_class, read_image, safe_name
+from ecdm_jax.storage import array_digest, digest
 from ecdm_jax.tasks.drawing import check_draws
 from ecdm_jax.tasks.trained import Trained
 
@@ -41,7 +42,7 @@ def evaluate(trained: Trained, out: Path, request: Request) -> dict[str, Any]:
     default = PAPER_IMAGES.get(trained.config.data.source, IMAGES) if request.paper else IMAGES
     count, against = default if request.count is None else request.count, request.against
     check_draws(count, request.seed)
-    folders = _folders(trained, request.folders)
+    folders = _folders(trained, request.folders, count)
     if against:
         require_comparable(trained.run, against.run)
     readers = [run.reader for run in (trained, against) if run]  # every host loads them now, together
@@ -51,10 +52,6 @@ def evaluate(trained: Trained, out: Path, request: Request) -> dict[str, Any]:
         "run": _weights(trained),
         "reader": array_digest(readers[0].calibrator.weights)[:32],
         "against": against and _weights(against),
-        "images": {
-            safe_name(name): digest([file_digest(p) for x in files.values() for p in x])
-            for name, files in folders.items()
-        },
         "count": count,
         "seed": request.seed,
         "paper": request.paper,
@@ -84,7 +81,7 @@ def _weights(trained: Trained) -> str:
     )
 
 
-def _folders(trained: Trained, pairs: Sequence[str]) -> dict[str, dict[int | None, list[Path]]]:
+def _folders(trained: Trained, pairs: Sequence[str], count: int) -> dict[str, dict[int | None, list[Path]]]:
     folders: dict[str, dict[int | None, list[Path]]] = {}
     for pair in pairs:
         name, _, folder = pair.partition("=")
@@ -93,6 +90,12 @@ def _folders(trained: Trained, pairs: Sequence[str]) -> dict[str, dict[int | Non
         if name in METHODS or safe_name(name) in map(safe_name, folders):
             raise InputError(f"The table already has a row like {name!r}. Choose another name in --images.")
         folders[name] = images_by_class(Path(folder), trained.vocabulary)
+        if (loose := len(folders[name].get(None, ()))) not in (0, count):
+            raise InputError(
+                f"{folder} has {loose} images, and needs one for each of the {count} rows of requests.csv."
+            )
+        for path in itertools.chain(*folders[name].values()):
+            read_image(path)  # a broken one shows before any work is done
     return folders
 
 
@@ -109,6 +112,7 @@ def _protocol(bench: Bench, generation: Generation, against: Trained | None) -> 
         "backbone": f"{trained.backbone.name}, at {trained.size[0]} px",
         "training": f"{trained.run.data['images']['train']} images, {config.steps} steps of {config.batch_size}",
         "sampler": f"{sampling.sampler}, {sampling.steps} steps, guidance {sampling.guidance:g}, seed {bench.seed}",
+        "requests": f"{len(generation.targets)}, from {len(set(generation.targets))} test images",
         "judge": f"a classifier of {classes} classes and a CEM, on {judge.name}",
         "features": features,
         "reference": f"{len(generation.reference)} {source}",

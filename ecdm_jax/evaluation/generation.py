@@ -19,6 +19,7 @@ from ecdm_jax.evaluation.estimates import agreement, class_hits, jackknife, mean
 from ecdm_jax.evaluation.inversion import learn_words
 from ecdm_jax.evaluation.judge import Verdicts
 from ecdm_jax.images import read_image, safe_name, to_image, to_values
+from ecdm_jax.storage import digest, file_digest
 from ecdm_jax.tasks.concepts import Instruction, question
 from ecdm_jax.tasks.drawing import Painter
 from ecdm_jax.tasks.trained import Trained
@@ -74,7 +75,14 @@ class Generation:
         for y, shown in zip(self.bench.instructions(self.targets), (values > 0.5) & known, strict=True):
             names = ", ".join(name for name, here in zip(trained.vocabulary.concepts, shown, strict=True) if here)
             written = Instruction().text(trained) + f" with {names.replace('_', ' ')}" * bool(names)
-            requests.append({"class": y.class_name(trained), "prompt": y.text(trained), "written_prompt": written})
+            requests.append(
+                {
+                    "file": f"{len(requests):05d}.png",
+                    "class": y.class_name(trained),
+                    "prompt": y.text(trained),
+                    "written_prompt": written,
+                }
+            )
         return requests
 
     def draw(self, against: Trained | None, folders: Mapping[str, Mapping[int | None, list[Path]]]) -> None:
@@ -96,7 +104,8 @@ class Generation:
         prompts, painter = [], self.painter
         if not bench.workspace.has("textual_inversion", len(classes)):
             knowing, by_class = learn_words(trained, self.data)
-            prompts, painter = [by_class[y] for y in classes], dataclasses.replace(painter, backbone=knowing)
+            prompts = [by_class[y] if y >= 0 else Instruction().text(trained) for y in classes]
+            painter = dataclasses.replace(painter, backbone=knowing)
         self._from_prompts("textual_inversion", prompts, painter)
         if against:
             self._from_concepts("against", against, asked)
@@ -117,17 +126,21 @@ class Generation:
                 raise InputError(f"No test image has the class of {members[0]}, so it cannot be scored.")
             rows += list(np.resize(fitting, len(members)))
             paths += members
-        return self._judged(f"images-{safe_name(name)}", np.array(rows), lambda i: [read_image(paths[j]) for j in i], 0)
+        part = f"{safe_name(name)}-{digest([np.array(rows).tolist(), *map(file_digest, paths)])[:8]}"
+        return self._judged(part, np.array(rows), lambda i: [read_image(paths[j]) for j in i], 0)
 
     def _per_image(self, sample: Sample) -> dict[str, np.ndarray]:
+        """For each test image. The requests that repeat one are averaged, since they are not independent."""
         labels, classes = self.data.labels_of(sample.rows), self.data.classes[sample.rows]
         usual, seen = self.data.usual(classes), sample.verdicts.concepts
-        return {
+        scores = {
             "class_accuracy": class_hits(sample.verdicts.classes, classes),
             "concept_accuracy": agreement(seen, labels),
             "atypical_accuracy": agreement(seen, atypical(labels, usual)),
             "paper_concept_accuracy": agreement(seen, Labels(usual, np.ones_like(labels.known))),
         }
+        _, units, sizes = np.unique(sample.rows, return_inverse=True, return_counts=True)
+        return {name: np.bincount(units, values) / sizes for name, values in scores.items()}
 
     def table(self) -> list[dict[str, Any]]:
         reference = self._judged("reference", self.reference, lambda i: self.bench.real(self.reference[i]), 0).verdicts
@@ -138,13 +151,10 @@ class Generation:
 
         def scores(sample: Sample) -> dict[str, Any]:
             _, _, features, probabilities = sample.verdicts
-            statistics = (
-                lambda rows: distances.frechet_distance(features[rows], reference.features),
-                lambda rows: distances.kernel_distance(features[rows], reference.features),
-                lambda rows: distances.class_score(probabilities[rows]),
-            )
             whole = {
-                name: jackknife(statistic, len(features)) for name, statistic in zip(names, statistics, strict=True)
+                names[0]: jackknife(distances.frechet_distance, features, reference.features).within(0),
+                names[1]: jackknife(distances.kernel_distance, features, reference.features),
+                names[2]: jackknife(distances.class_score, probabilities).within(1),
             }
             return whole | {name: rate(values) for name, values in self._per_image(sample).items()}
 

@@ -1,6 +1,7 @@
 """Textual inversion, as a baseline: one new word for each class, trained with the run's own budget and optimiser."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ecdm_jax import hosts
 from ecdm_jax.backbone.clip import TextEncoder
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config.data import fill_template
@@ -40,6 +42,8 @@ def _loss(
 def learn_words(trained: Trained, catalogue: Catalogue) -> tuple[Backbone, list[str]]:
     """The backbone with the new words, and the prompt of each class. Each word starts as its class name's mean."""
     backbone, config, names = trained.backbone, trained.config, trained.vocabulary.classes or ("object",)
+    if (batch := hosts.shareable(config.batch_size // config.accumulate) * config.accumulate) != config.batch_size:
+        config = replace(config, batch_size=batch, steps=-(-config.steps * config.batch_size // batch))
     words = [f"<class-{label}>" for label in range(len(names))]
     prompts = [fill_template(config.data.prompt_template, word) for word in words]
     table = backbone.text_encoder.params["embeddings"]["token_embedding"]["embedding"]
@@ -56,7 +60,7 @@ def learn_words(trained: Trained, catalogue: Catalogue) -> tuple[Backbone, list[
     frozen = (backbone.text_encoder, trained.diffusion, knowing(start).tokenize(prompts))
     batch_at = training_rows(catalogue, latents, config.batch_size, config.seed)
     problem = Problem(functools.partial(_loss, config.method.weighted_error), {"words": start}, frozen, batch_at, {})
-    folder = cache_folder() / "words" / digest([digests[1], backbone.record, trained.run.config.to_json()])
+    folder = cache_folder() / "words" / digest([digests[1], backbone.record, trained.run.config.to_json(), batch])
     with exclusive(folder):
         learned = optimise(Run(folder, config, trained.vocabulary, {}, {}), problem, "Textual inversion")
     return knowing(learned["words"]), prompts

@@ -31,16 +31,15 @@ def mean_auroc(readings: np.ndarray, labels: Labels) -> float | None:
 
 
 def reading_row(method: str, readings: np.ndarray, labels: Labels, usual: np.ndarray) -> dict[str, Any]:
-    def miscalibration(rows: np.ndarray) -> float | None:
-        known = labels.known[rows]
-        return calibration_error(readings[rows][known], labels.values[rows][known]) if known.any() else None
+    def miscalibration(seen: np.ndarray, values: np.ndarray, known: np.ndarray) -> float | None:
+        return calibration_error(seen[known], values[known]) if known.any() else None
 
     return row(
         method,
         accuracy=rate(agreement(readings, labels)),
         atypical_accuracy=rate(agreement(readings, atypical(labels, usual))),
-        auroc=jackknife(lambda rows: mean_auroc(readings[rows], Labels(*(x[rows] for x in labels))), len(readings)),
-        calibration_error=jackknife(miscalibration, len(readings)),
+        auroc=jackknife(lambda seen, *parts: mean_auroc(seen, Labels(*parts)), readings, *labels).within(0, 1),
+        calibration_error=jackknife(miscalibration, readings, *labels).within(0, 1),
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import load_file
 
+from ecdm_jax import hosts
 from ecdm_jax.batching import in_batches
 from ecdm_jax.config import Bottleneck, Data, ECBMConfig
 from ecdm_jax.config.ecbm import SMALL
@@ -49,8 +50,9 @@ class Judge:
         if features == "inception" and not weights.is_file():
             raise InputError("FID needs the Inception weights. Get them with: ecdm fetch-inception")
         backbone = backbone or (SMALL if (data.image_size or 0) < SMALL_BELOW else PAPER_JUDGE)
-        steps = int(np.clip(PASSES * about["images"]["train"] // ECBMConfig.batch_size, FEWEST_STEPS, MOST_STEPS))
-        config = ECBMConfig(data=data, steps=steps, backbone=backbone, method=Bottleneck(head="judge"))
+        batch = hosts.shareable(ECBMConfig.batch_size)
+        steps = int(np.clip(PASSES * about["images"]["train"] // batch, FEWEST_STEPS, MOST_STEPS))
+        config = ECBMConfig(data, steps, batch, backbone=backbone, method=Bottleneck(head="judge"))
         recipe = config.to_json()
         recipe["data"].pop("path", None)
         folder = cache_folder() / "judges" / digest([about["digest"], recipe])

@@ -12,7 +12,7 @@ from ecdm_jax.tasks.drawing import check_draws
 from ecdm_jax.tasks.findings import Group, assess, compare
 from ecdm_jax.tasks.interpret import Inspection
 from ecdm_jax.tasks.results import Audit, Interpretation, Probabilities, Trust
-from ecdm_jax.tasks.verification import checked_scores, held_out_scores
+from ecdm_jax.tasks.verification import checked_scores, held_out_scores, revised
 
 ADHERENCE = 0.9  # a concept that is asked for by name should appear at least this often
 
@@ -38,7 +38,8 @@ def audit(inspection: Inspection, scope: Scope, against: Inspection | None, agai
     for seed in (scope.seed, against_seed):
         check_draws(sum(counts), seed)
     checked = checked_scores(inspection, scope.verify) if scope.verify else {}
-    scores = dict(zip(vocabulary.concepts, held_out_scores(inspection), strict=True)) | checked
+    held_out = dict(zip(vocabulary.concepts, held_out_scores(inspection), strict=True))
+    scores = {name: revised(score, checked[name]) if name in checked else score for name, score in held_out.items()}
     instructions = [y for (y, _), count in zip(cases, counts, strict=True) for _ in range(count)]
 
     def grouped(readings: list[Interpretation]) -> list[Group]:
@@ -67,7 +68,10 @@ def audit(inspection: Inspection, scope: Scope, against: Inspection | None, agai
         adherence=scope.adherence,
         steps=inspection.sampling.steps,
         guidance=inspection.sampling.guidance,
-        reader={name: Trust(s.accuracy, s.majority, s.images, verified=name in checked) for name, s in scores.items()},
+        reader={
+            name: Trust(s.accuracy, s.majority, s.images, verified=name in checked)
+            for name, s in (held_out | checked).items()
+        },
         rates=rates,
         samples=[diagnose(x, {c: expected[y, c] for c in asked}) for y, asked, readings in groups for x in readings],
     )

@@ -39,6 +39,8 @@ class Trained:
         self._backbone_id, self._batch_size = backbone or self.run.backbone["id"], batch_size
         self._loras = tuple(backbone_loras)
         stored = self.run.load_step()
+        if stored["step"] < self.config.steps:
+            log.warning("%s has trained for only %d of its %d steps.", run, stored["step"], self.config.steps)
         params, constants = jax.device_put((stored["params"], stored["constants"]))
         self.model = ConceptModel.assemble(
             params, Constants(**constants), self.vocabulary, self.config.method, networks

@@ -9,11 +9,12 @@ from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Folder
 from ecdm_jax.data.sources import load_catalogue
 from ecdm_jax.errors import InputError
-from ecdm_jax.metrics import Score
+from ecdm_jax.metrics import Score, exact_interval
 from ecdm_jax.tasks.concepts import Instruction
 from ecdm_jax.tasks.interpret import Inspection
 
 MATCHING_EXAMPLES = 64
+ENOUGH = 16  # checked cases of a concept being present, or absent
 
 
 def held_out_scores(inspection: Inspection) -> list[Score]:
@@ -49,3 +50,19 @@ def checked_scores(inspection: Inspection, table: Path) -> dict[str, Score]:
     readings = inspection.read([Path(str(picture)) for picture in checked.pictures], instructions)
     scores = Score.per_concept(readings, vocabulary.deduce(Labels(values, known)))
     return {name: score for name, score in zip(vocabulary.concepts, scores, strict=True) if score.images}
+
+
+def revised(held_out: Score, checked: Score) -> Score:
+    """The present cases and the absent ones each come from the checked images, if those are enough or disagree.
+
+    A model that always gets a concept wrong shows only one of the two, and a few cases that agree with the held-out
+    record are no reason to forget it.
+    """
+
+    def side(old: tuple[int, int], new: tuple[int, int]) -> tuple[int, int]:
+        low, high = exact_interval(new[0], sum(new), 0.025)
+        return old if sum(new) < ENOUGH and sum(old) and low <= old[0] / sum(old) <= high else new
+
+    present = side((held_out.hits, held_out.misses), (checked.hits, checked.misses))
+    absent = side((held_out.false_alarms, held_out.rejections), (checked.false_alarms, checked.rejections))
+    return Score(*present, *absent, checked.auroc)

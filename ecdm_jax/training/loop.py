@@ -43,8 +43,8 @@ def optimise(run: Run, problem: Problem, label: str = "Training") -> Any:
                 means = jax.tree.map(lambda *values: float(np.mean(values)), *jax.device_get(recent))
                 if not all(map(math.isfinite, means.values())):
                     raise InputError(
-                        f"The loss was no longer finite by step {step}; earlier checkpoints are kept. "
-                        "Try a lower --optimiser.learning-rate."
+                        f"The loss was no longer finite by step {step}; any earlier checkpoint is kept.\n"
+                        "Try a lower --optimiser.learning-rate, with another --out."
                     )
                 record({"step": step, **means, "seconds_per_step": (time.perf_counter() - clock) / len(recent)})
                 if saving:

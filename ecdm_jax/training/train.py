@@ -27,7 +27,15 @@ from ecdm_jax.training.loop import optimise
 log = logging.getLogger(__name__)
 
 # Files are compared by content, so they may move. The other fields do not change what is learned.
-MAY_DIFFER = ("backbone", "data.path ", "checkpoint_every ", "tensorboard ", "accumulate ", "recompute ")
+MAY_DIFFER = (
+    "backbone ",
+    "backbone_lora ",
+    "data.path ",
+    "checkpoint_every ",
+    "tensorboard ",
+    "accumulate ",
+    "recompute ",
+)
 
 
 def recipe_for(config: Config | ECBMConfig, catalogue: Catalogue) -> ECDMRecipe | ECBMRecipe:
@@ -49,7 +57,7 @@ def train(config: Config | ECBMConfig, out: str | Path) -> Run:
     run = Run(out, recipe.config, catalogue.vocabulary, recipe.record, data)
     if earlier:
         _require_same(earlier, run)
-        if run.finished:
+        if earlier.finished and run.finished:
             log.info("%s is already finished.", out)
             return earlier
 
@@ -100,7 +108,10 @@ def _earlier_run(out: Path) -> Run | None:
 
 
 def _require_same(earlier: Run, run: Run) -> None:
-    allowed = (*MAY_DIFFER, "steps ") if run.config.steps > earlier.config.steps else MAY_DIFFER
+    """A run with no checkpoint has nothing to lose, so it may start again under any config."""
+    if not earlier.steps:
+        return
+    allowed = (*MAY_DIFFER, "steps ") if run.config.steps >= earlier.steps[-1] else MAY_DIFFER
     changes = [c for c in differences(earlier.config.to_json(), run.config.to_json()) if not c.startswith(allowed)]
     old, new = earlier.backbone, run.backbone
     if "fingerprint" in old and "fingerprint" in new:
