@@ -1,9 +1,16 @@
 """Draw the README's pictures from the demo run: python tools/pictures.py runs/demo"""
 
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
+sys.path.append("tests")
+
 import numpy as np
+from browsing import open_page, serving, upload, wait_for_picture
+from PIL import Image
+from playwright.sync_api import sync_playwright
 
 from ecdm_jax import ECDM
 from ecdm_jax.data import sketchbirds
@@ -26,3 +33,18 @@ pictures = {
 }
 for name, picture in pictures.items():
     picture.save(folder / f"{name}.png", optimize=True)
+
+with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+    faulty[1].image.resize((256, 256), Image.Resampling.LANCZOS).save(bird := Path(scratch, "bird.png"))
+    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with serving(Path(sys.argv[1]).resolve(), scratch) as url, open_page(browser, url) as page:
+        page.get_by_label("Class").click()
+        page.get_by_role("option", name=faulty[1].class_name).click()
+        wait_for_picture(page, "generated")
+        page.get_by_role("tab", name="Inspect").click()
+        upload(page, "source", bird)
+        wait_for_picture(page, "maps")
+        page.get_by_role("button", name="Correct it").click()
+        wait_for_picture(page, "corrected")
+        page.wait_for_timeout(1000)
+        page.screenshot(path=folder / "page.png", full_page=True, clip={"x": 100, "y": 0, "width": 1000, "height": 820})

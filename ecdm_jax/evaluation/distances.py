@@ -14,7 +14,9 @@ def frechet_distance(first: Features, second: Features) -> float | None:
     """
     if min(len(first), len(second)) < 2:
         return None
-    a, b = (np.asarray(np.linalg.qr((x - x.mean(0, float)) / np.sqrt(len(x) - 1), "r")) for x in (first, second))
+    a, b = ((x - x.mean(0, float)) / np.sqrt(len(x) - 1) for x in (first, second))
+    if min(len(a), len(b)) > a.shape[1]:  # the same covariances, from fewer rows
+        a, b = (np.asarray(np.linalg.qr(x, "r")) for x in (a, b))
     spread = (a**2).sum() + (b**2).sum() - 2 * np.linalg.svd(a @ b.T, compute_uv=False).sum()
     return float(max(((first.mean(0, float) - second.mean(0, float)) ** 2).sum() + spread, 0))
 

@@ -35,12 +35,11 @@ class Actions:
         return enlarged(result.image), line, [round(value, 2) for value in result.concepts.values()]
 
     def debug(self, path: str | None, class_name: str | None) -> tuple[list[list[str]], str]:
-        """Rows of a concept, p(c | x), p(c | y) and a remark, with what is unlikely first."""
+        """Rows of a concept, p(c | x) and p(c | y), with what is unlikely first."""
         (result,) = self.model.debug(_given(path), class_name)
         names = sorted(result.concepts, key=lambda name: (name not in result.wrong, -round(result.concepts[name])))
         rows = [
-            [n, f"{result.concepts[n]:.2f}", f"{result.expected[n]:.2f}", "unlikely" * (n in result.wrong)]
-            for n in names
+            [n + " ✗" * (n in result.wrong), f"{result.concepts[n]:.2f}", f"{result.expected[n]:.2f}"] for n in names
         ]
         return rows, f"Unlikely for the class: {', '.join(result.wrong) or 'nothing'}."
 

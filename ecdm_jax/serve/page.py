@@ -76,7 +76,7 @@ def _inspect_tab(actions: Actions, chosen: gr.Dropdown) -> None:
                 label="Your image", type="filepath", image_mode=None, sources=["upload"], elem_id="source", **PICTURE
             )
             note, correct = _note("inspected-note"), gr.Button("Correct it", variant="primary")
-        header = ["concept", "p(c | x)", "p(c | y)", "remark"]
+        header = ["concept", "p(c | x)", "p(c | y)"]
         table = gr.Dataframe(headers=header, datatype="str", interactive=False, max_height=450, elem_id="readings")
         corrected = gr.Image(label="Corrected", interactive=False, elem_id="corrected", **PICTURE)
     maps = gr.Gallery(
