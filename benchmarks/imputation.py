@@ -72,5 +72,5 @@ def hidden_crowns(world: World, count: int, seed: int) -> None:
 
 if __name__ == "__main__":
     birds = World()
-    asked_crowns(birds, count=288)
+    asked_crowns(birds, count=96)
     hidden_crowns(birds, count=96, seed=1001)

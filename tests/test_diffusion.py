@@ -32,8 +32,8 @@ def test_samples_have_the_distribution_of_the_data(eta):
 
 
 def test_twenty_second_order_steps_are_nearer_the_limit_than_fifty_of_ddim():
-    noise, paths = draw_noise(KEYS, SHAPE), {n: SCHEDULE.path(n).at[0].set(951) for n in (20, 50)}
-    limit = sample(gaussian(2.0, 1.5), SCHEDULE, noise, SCHEDULE.path(999)[48:])
+    noise, paths = draw_noise(KEYS, SHAPE), {n: SCHEDULE.path(n, graded=n == 20) for n in (20, 50)}
+    limit = sample(gaussian(2.0, 1.5), SCHEDULE, noise, SCHEDULE.path(999))
     second, first = (sample(gaussian(2.0, 1.5), SCHEDULE, noise, paths[n], second_order=n == 20) for n in paths)
     assert np.abs(second - limit).mean() < np.abs(first - limit).mean()
 

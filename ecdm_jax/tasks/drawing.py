@@ -63,8 +63,9 @@ class Painter:
     def latents(self, context_of: Any, conditions: np.ndarray, away_from: Any, indices: np.ndarray) -> np.ndarray:
         """`context_of` turns a batch of `conditions` into contexts, so only one batch of those exists at a time."""
         diffusion, shape = Diffusion.of(self.backbone), self.backbone.latent_shape(self.size)
-        path, away_from = diffusion.schedule.path(self.sampling.steps), np.asarray(away_from)[None]
-        options = float(self.sampling.guidance), float(self.sampling.eta), self.sampling.sampler == "dpm++"
+        second_order, away_from = self.sampling.sampler == "dpm++", np.asarray(away_from)[None]
+        path = diffusion.schedule.path(self.sampling.steps, graded=second_order)
+        options = float(self.sampling.guidance), float(self.sampling.eta), second_order
 
         def draw(batch: np.ndarray, places: np.ndarray) -> np.ndarray:
             context = np.asarray(context_of(batch))
