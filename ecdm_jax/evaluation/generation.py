@@ -71,7 +71,7 @@ class Generation:
     def requests(self) -> list[dict[str, Any]]:
         """What each image is asked for, in words."""
         trained, (values, known) = self.bench.trained, self.data.labels_of(self.targets)
-        requests = []
+        requests: list[dict[str, Any]] = []
         for y, shown in zip(self.bench.instructions(self.targets), (values > 0.5) & known, strict=True):
             names = ", ".join(name for name, here in zip(trained.vocabulary.concepts, shown, strict=True) if here)
             written = Instruction().text(trained) + f" with {names.replace('_', ' ')}" * bool(names)

@@ -60,8 +60,9 @@ def revised(held_out: Score, checked: Score) -> Score:
     """
 
     def side(old: tuple[int, int], new: tuple[int, int]) -> tuple[int, int]:
-        low, high = exact_interval(new[0], sum(new), 0.025)
-        return old if sum(new) < ENOUGH and sum(old) and low <= old[0] / sum(old) <= high else new
+        known, seen = sum(old), sum(new)
+        low, high = exact_interval(new[0], seen, 0.025)
+        return old if seen < ENOUGH and known and low <= old[0] / known <= high else new
 
     present = side((held_out.hits, held_out.misses), (checked.hits, checked.misses))
     absent = side((held_out.false_alarms, held_out.rejections), (checked.false_alarms, checked.rejections))
