@@ -82,7 +82,7 @@ def main() -> None:
     groups = [
         (y, world.model.concepts(y).concepts, readings[i * count :][:count]) for i, y in enumerate(sketchbirds.SPECIES)
     ]
-    rates = assess(trained.vocabulary, trained.scores, groups, bar=0.5)
+    rates = assess(trained.vocabulary, [record.score for record in trained.reader.records()], groups, bar=0.5)
     report("audit, correct birds", false_alarms=sum(rate.verdict == "finding" for rate in rates))
 
     # Only the prompts use a concept's name, so renaming it in the opened run asks the model for an unknown word.

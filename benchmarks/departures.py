@@ -46,7 +46,7 @@ def trained_variant(world: World, name: str, config: Config, loss: Any) -> Train
 
 def concept_scores(world: World, trained: Trained) -> dict[str, float]:
     rows, painter = world.data.rows("test")[:IMAGES], Painter.of(trained, trained.sampling(), seed=0)
-    asked, gauge = world.data.labels_of(rows), Gauge(trained.model, trained.diffusion, world.trained.reader.grid, 8)
+    asked, gauge = world.data.labels_of(rows), Gauge(trained.model, trained.diffusion, world.trained.fitted.grid, 8)
     seen = world.judge.concepts(painter.pictures(painter.from_concepts(trained, asked.values, np.arange(IMAGES))))
     row, slopes = (
         reading_row("", seen, asked, world.data.usual(world.data.classes[rows])),

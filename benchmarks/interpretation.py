@@ -18,11 +18,10 @@ from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Calibration
 from ecdm_jax.config.ecdm import PAPER_INFERENCE, PAPER_SAMPLING
 from ecdm_jax.data.latents import cached_latents, content_digests
-from ecdm_jax.energy.gauge import energy_slopes, linearise
+from ecdm_jax.energy.gauge import energy_slopes, linearise, probe_features
 from ecdm_jax.energy.matching import read_by_matching
-from ecdm_jax.energy.probe import probe_features
-from ecdm_jax.energy.reader import gather_clues
 from ecdm_jax.evaluation.jobs import mean_auroc, reading_row
+from ecdm_jax.readers.calibration import energy_clues
 from ecdm_jax.tasks.concepts import Instruction
 from ecdm_jax.tasks.drawing import Painter
 from ecdm_jax.tasks.interpret import Inspection
@@ -53,7 +52,7 @@ def main(world: World) -> None:
         cost = flops(slopes, diffusion, one.repeat(levels, 0), reader.grid, context, directions)
         cost += encoding + flops(probe_features, diffusion, context, one)
         score(f"default, {levels} timesteps", reader.test_readings, labels, usual, gflops=cost / 1e9)
-    clues = in_batches(functools.partial(gather_clues, trained.gauge, trained.reader.probe), latents[rows], size=8)
+    clues = in_batches(lambda x: energy_clues(trained.gauge, trained.fitted.probe, x)[0], latents[rows], size=8)
     report(
         "each half alone",
         probe_auroc=mean_auroc(clues[..., 0], labels),
@@ -70,15 +69,20 @@ def main(world: World) -> None:
     cost = encoding + flops(
         matching, model, diffusion, diffusion, one, context, context, diffusion.schedule.path(PAPER_SAMPLING.steps)
     )
-    score("default, the same few images", default.read(images, instructions), data.labels_of(few), usual[:FEW])
+    score("default, the same few images", default.read(images, instructions)[0], data.labels_of(few), usual[:FEW])
     score(
-        "matching with null-text", paper.read(images, instructions), data.labels_of(few), usual[:FEW], gflops=cost / 1e9
+        "matching with null-text",
+        paper.read(images, instructions)[0],
+        data.labels_of(few),
+        usual[:FEW],
+        gflops=cost / 1e9,
     )
     if world.name == "birds":  # the faces' classes are unknown to their backbone
         drawn = Painter.of(trained, trained.sampling(), 0).from_prompts([y.text(trained) for y in instructions])
         seen = Labels(world.judge.concepts(drawn).round(), labels.known[:FEW])
-        for name, inspection in (("default", default), ("matching", dataclasses.replace(paper, null_text_steps=0))):
-            score(f"{name}, on the model's own samples", inspection.read(drawn, instructions), seen, usual[:FEW])
+        plain = Inspection.of(trained, PAPER_SAMPLING, None, "matching", 0)
+        for name, inspection in (("default", default), ("matching", plain)):
+            score(f"{name}, on the model's own samples", inspection.read(drawn, instructions)[0], seen, usual[:FEW])
 
 
 if __name__ == "__main__":

@@ -96,9 +96,9 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", default=["sampling", "gradient", "training"])
     arguments = parser.parse_args()
     backbone, batch = Backbone(arguments.model or random_sd21()), arguments.batch
-    shape, sizes = backbone.latent_shape(backbone.image_size(arguments.size)), backbone.clip.sizes
+    shape = backbone.latent_shape(backbone.image_size(arguments.size))
     model, theirs = (
-        random_model(sizes.max_position_embeddings, sizes.hidden_size),
+        random_model(backbone.clip.positions, backbone.clip.sizes.hidden_size),
         peer.Peer(backbone.folder, backbone.dtype.name),
     )
     inputs = (

@@ -18,8 +18,10 @@ from PIL import Image
 
 from ecdm_jax import ECDM, train
 from ecdm_jax.cli.configs import load_config
-from ecdm_jax.config import CUB, CelebAHQ, Config, Folder
+from ecdm_jax.concepts import fold
+from ecdm_jax.config import CUB, ENCODERS, Calibration, CelebAHQ, Config, Folder
 from ecdm_jax.data.catalogue import Catalogue, open_picture
+from ecdm_jax.data.celeba_hq import PAPER_ATTRIBUTES
 from ecdm_jax.data.sources import load_catalogue
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.storage import cached
@@ -40,11 +42,14 @@ class World:
     def config(self) -> Config:
         if self.name == "birds":
             return load_config("demo")
-        photos = str(shared("backbones/photos"))
+        photos = {"backbone": str(shared("backbones/photos")), "calibration": Calibration(encoders=ENCODERS)}
         if self.name == "cub":
-            return Config(data=CUB(path=str(shared("data/cub.tar.gz"))), backbone=photos, steps=1200)
+            return Config(data=CUB(path=str(shared("data/cub.tar.gz"))), steps=1200, **photos)
         faces = Folder(path=str(cached("benchmarks", "faces", _write_faces)), prompt_template="a photo of the face {}")
-        return Config(data=faces, backbone=photos, steps=1600)
+        if self.name == "unlabelled-faces":
+            folder = str(cached("benchmarks", self.name, _write_unlabelled_faces))
+            faces = dataclasses.replace(faces, path=folder, concept=tuple(map(fold, PAPER_ATTRIBUTES)))
+        return Config(data=faces, steps=1600, **photos)
 
     @functools.cached_property
     def trained(self) -> Trained:
@@ -77,6 +82,15 @@ def _write_faces(folder: Path) -> None:
             name = Path(shutil.copy(str(faces.pictures[row]), folder)).name
             split = "test" if place < 500 else "calibration" if place >= len(faces.pictures) - 500 else "train"
             table.writerow([name, faces.vocabulary.classes[faces.classes[row]], split, *faces.labels.values[row]])
+
+
+def _write_unlabelled_faces(folder: Path) -> None:
+    """The same faces with no class and no label. The table only keeps each in its split."""
+    shutil.copytree(cached("benchmarks", "faces", _write_faces), folder)
+    with (folder / "labels.csv").open(newline="") as file:
+        rows = [(image, split) for image, _, split, *_ in csv.reader(file)]
+    with (folder / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
 
 
 if __name__ == "__main__":

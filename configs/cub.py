@@ -6,7 +6,7 @@ Needs a GPU. Not yet run on Stable Diffusion's weights; the paper reports FID 22
 Add --preset paper for the paper's own method, and --data.all-classes for all 200 species.
 """
 
-from ecdm_jax.config import CUB, Config, Optimiser, Sampling
+from ecdm_jax.config import CUB, ENCODERS, Calibration, Config, Optimiser, Sampling
 
 config = Config(
     data=CUB(),
@@ -15,4 +15,5 @@ config = Config(
     checkpoint_every=1000,
     optimiser=Optimiser(learning_rate=4e-3),
     sampling=Sampling(guidance=7.5),
+    calibration=Calibration(encoders=ENCODERS),
 )

@@ -1,6 +1,6 @@
 """Energy-Based Conceptual Diffusion Models in JAX.
 
-The public interface is the names below, `ecdm_jax.config` and the command line. `ECDM`, `ECBM` and `train` import
+The public interface is the names below, `ecdm_jax.config` and the command line. Most of them import
 JAX, so they load on first use.
 """
 
@@ -12,11 +12,17 @@ from ecdm_jax.errors import InputError
 if TYPE_CHECKING:
     from ecdm_jax.ecbm.model import ECBM
     from ecdm_jax.model import ECDM
+    from ecdm_jax.reader import Reader
     from ecdm_jax.training.train import train
 
-__all__ = ["ECBM", "ECDM", "InputError", "train"]
+__all__ = ["ECBM", "ECDM", "InputError", "Reader", "train"]
 
-_HOMES = {"ECBM": "ecdm_jax.ecbm.model", "ECDM": "ecdm_jax.model", "train": "ecdm_jax.training.train"}
+_HOMES = {
+    "ECBM": "ecdm_jax.ecbm.model",
+    "ECDM": "ecdm_jax.model",
+    "Reader": "ecdm_jax.reader",
+    "train": "ecdm_jax.training.train",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -25,15 +25,29 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and not path.is_dir()
 
 
+def is_hidden(path: Path) -> bool:
+    return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
+
+
+def images_under(folder: Path) -> list[Path]:
+    """At any depth, sorted by path."""
+    return sorted(path for path in folder.rglob("*") if is_image(path) and not is_hidden(path.relative_to(folder)))
+
+
+def pictures_under(folder: Path) -> list[Path]:
+    """As `images_under`, without the figures that our commands put in report/."""
+    return [path for path in images_under(folder) if "report" not in path.relative_to(folder).parts[:-1]]
+
+
 def list_images(sources: Images) -> list[Path | Image.Image]:
-    """Replace each folder by its images, sorted by name."""
+    """Replace each folder by its images, sorted by name. If it has none of its own, take those of its sub-folders."""
     listed: list[Path | Image.Image] = []
     for source in [sources] if isinstance(sources, str | Path | Image.Image) else sources:
         if isinstance(source, Image.Image):
             listed.append(source)
         elif not Path(source).is_dir():
             listed.append(Path(source))
-        elif inside := sorted(filter(is_image, Path(source).iterdir())):
+        elif inside := sorted(filter(is_image, Path(source).iterdir())) or pictures_under(Path(source)):
             listed += inside
         else:
             raise InputError(f"The folder {source} holds no images.")
@@ -81,6 +95,17 @@ def read_image(source: Source, background: str = "white") -> Image.Image:
         reason = "it is not a picture" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
         raise InputError(f"Cannot read the image {source}: {getattr(error, 'strerror', None) or reason}.") from error
     raise InputError(too_large)
+
+
+def stored_size(source: Source) -> tuple[int, int]:
+    """Width and height, from the file's header alone, and so before any EXIF turn."""
+    if isinstance(source, Image.Image):
+        return source.size
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
+            return image.size
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return read_image(source).size  # names the cause
 
 
 def _as_shown(image: Image.Image, background: str) -> Image.Image:

@@ -55,6 +55,10 @@ class Score:
         return (self.hits + self.rejections) / self.images if self.images else None
 
     @property
+    def accuracy_interval(self) -> Interval | None:
+        return exact_interval(self.hits + self.rejections, self.images, 0.025) if self.images else None
+
+    @property
     def majority(self) -> float | None:
         """The accuracy of always giving the commoner answer."""
         present = self.hits + self.misses

@@ -40,13 +40,16 @@ class ECDM:
         networks: Collection[str] = (),
         preset: str | None = None,
         batch_size: int | None = None,
+        encoders: Sequence[str] = (),
     ) -> "ECDM":
         """Open a run folder.
 
         `backbone` says where its backbone is now, and `backbone_loras` take the place of its LoRAs. `networks` lists
         the `module:Class` networks that it may import. `preset="paper"` answers by the paper's inference.
+        `encoders` say where its reader's SigLIP and DINOv2 are now.
         """
-        return cls(Trained(run, backbone, _listed(networks), preset, batch_size, _listed(backbone_loras)))
+        loading = backbone, _listed(networks), preset, batch_size, _listed(backbone_loras), _listed(encoders)
+        return cls(Trained(run, *loading))
 
     @property
     def concept_names(self) -> tuple[str, ...]:

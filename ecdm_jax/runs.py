@@ -13,7 +13,7 @@ from ecdm_jax.config import Config, ECBMConfig
 from ecdm_jax.errors import InputError, first_line
 from ecdm_jax.storage import whole
 
-FORMAT = 1
+FORMAT = 2
 RUNS = Path("runs")
 KINDS: dict[str, Any] = {"ecdm": Config, "ecbm": ECBMConfig}
 
@@ -23,7 +23,7 @@ class Run:
     folder: Path
     config: Any  # a Config or an ECBMConfig
     vocabulary: Vocabulary
-    backbone: dict[str, Any]  # its id, its fingerprint, and the digests of its LoRAs
+    backbone: dict[str, Any]  # its id, its fingerprint, the digests of its LoRAs, and the reader's encoders
     data: dict[str, Any]  # its digest, the size of each split, and the concepts that it cannot tell apart
 
     @classmethod
@@ -40,6 +40,11 @@ class Run:
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({type(error).__name__}: {first_line(error)}).") from error
         raise InputError(f"{path} has format {stored['format']}, and this version reads {FORMAT}. Upgrade ecdm-jax.")
+
+    @property
+    def model_labelled(self) -> list[str]:
+        """The concepts whose labels came, at least in part, from words."""
+        return self.data.get("model_labelled", [])
 
     def require_kind(self, kind: str) -> None:
         if self.config.kind != kind:

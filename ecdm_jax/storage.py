@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,17 @@ def whole(path: Path) -> Iterator[Path]:
     shutil.rmtree(scratch, ignore_errors=True)
     yield scratch
     scratch.replace(path)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Whole or not at all. Several processes may write the same path at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".partial-{uuid.uuid4().hex}")
+    try:
+        scratch.write_bytes(content)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
 def cached(kind: str, name: str, build: Callable[[Path], object]) -> Path:

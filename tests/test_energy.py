@@ -11,9 +11,9 @@ from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.energy.concept import concept_energy
 from ecdm_jax.energy.inference import Evidence, descend, weighted_vectors
 from ecdm_jax.energy.matching import read_by_matching
-from ecdm_jax.energy.probe import PENALTIES, Probe
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.metrics import auroc, calibration_error
+from ecdm_jax.readers.probe import PENALTIES, Probe
 from ecdm_jax.tasks.concepts import Instruction, infer, question
 from ecdm_jax.tasks.trained import Trained
 from ecdm_jax.tasks.visible import Likelihood
@@ -76,8 +76,8 @@ def test_descent_finds_the_mode(trained):
 
 
 def test_slopes_match_finite_differences(trained):
-    model, grid = trained.model, trained.reader.grid
-    latents = jnp.asarray(trained.reader.examples.latents[:1], jnp.float32)
+    model, grid = trained.model, trained.fitted.grid
+    latents = jnp.asarray(trained.fitted.examples.latents[:1], jnp.float32)
     steps = 0.05 * jnp.concatenate([jnp.eye(5), -jnp.eye(5)])
     energies = sum(
         jax.jit(concept_energy)(
@@ -95,7 +95,7 @@ def test_slopes_match_finite_differences(trained):
 def test_matching_recovers_the_concepts_that_a_model_used(trained):
     model, diffusion = trained.model, trained.diffusion
     used = jnp.array([[0, 0, 1, 1, 1], [1, 0, 0, 0, 1]], jnp.float32)
-    latents, path = jnp.asarray(trained.reader.examples.latents[:2], jnp.float32), diffusion.schedule.path(4)
+    latents, path = jnp.asarray(trained.fitted.examples.latents[:2], jnp.float32), diffusion.schedule.path(4)
     contexts = model.context(used), model.constants.empty[None]
     found = read_by_matching(model, diffusion, diffusion, latents, *contexts, path, 0)
     gap, before = (jnp.abs(model.context(c) - model.context(used)).mean() for c in (found, model.constants.means[None]))

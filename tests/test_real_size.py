@@ -17,9 +17,8 @@ from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Method, Optimiser
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.schedule import Schedule
-from ecdm_jax.energy.gauge import Grid, energy_slopes, linearise
+from ecdm_jax.energy.gauge import Grid, energy_slopes, linearise, probe_features
 from ecdm_jax.energy.model import ConceptModel, Constants
-from ecdm_jax.energy.probe import probe_features
 from ecdm_jax.tasks.drawing import sample_latents
 from ecdm_jax.training.batches import Rows
 from ecdm_jax.training.ecdm import Batch, total_loss

@@ -184,7 +184,7 @@ def test_a_heat_map_is_the_change_of_energy_in_each_cell(ecdm):
     (plain,), (mapped,) = (ecdm.interpret(toy.picture("red", 1), heat_maps=flag) for flag in (False, True))
     assert (plain.heat_maps, plain.concepts) == (None, mapped.concepts)
     trained, shown = ecdm._trained, toy.values(mapped).round().astype("f4")
-    latents, grid = encode(trained, [mapped.image]).repeat(4, 0), trained.reader.grid
+    latents, grid = encode(trained, [mapped.image]).repeat(4, 0), trained.fitted.grid
     energies = [
         jax.jit(concept_energy)(
             trained.model.replace(method=Method(weighted_error=False)), trained.diffusion, latents,

@@ -134,8 +134,7 @@ class Backbone:
 
     @functools.cached_property
     def tokenize(self) -> Tokenizer:
-        sizes = self.clip.sizes
-        return Tokenizer(self.folder / "tokenizer", sizes.vocab_size, sizes.max_position_embeddings, self.added)
+        return Tokenizer(self.folder / "tokenizer", self.clip.vocab_size, self.clip.positions, self.added)
 
     def with_words(self, added: Added) -> "Backbone":
         """The same networks, with these textual-inversion tokens."""

@@ -13,6 +13,11 @@ FLAGS: dict[str, dict[str, Any]] = {
     "--backbone-lora": dict(
         **MANY, metavar="FILE[:SCALE]", help="merge a LoRA into the backbone, in place of the run's"
     ),
+    "--encoder": dict(**MANY, metavar="ID_OR_DIR", help="a SigLIP 2 or DINOv2 model; with a run, where its own is now"),
+    "--concept": dict(**MANY, metavar="TEXT", help='read this concept with no run; "a|b" is a group'),
+    "--concept-file": dict(type=Path, metavar="FILE", help="a text file with a concept on each line"),
+    "--labels": dict(**MANY, type=Path, metavar="CSV", help="a few labelled pictures, which improve on the words"),
+    "--subject": dict(metavar="NOUN", help='what the pictures are of, such as "face"; others are set apart'),
     "--network": dict(**MANY, metavar="MODULE:CLASS", help="let the run import this network"),
     "--preset": dict(choices=["paper"], help="undo every departure from the paper"),
     "--batch-size": dict(type=int, metavar="N", help="images to process at once"),
@@ -62,8 +67,9 @@ FLAGS: dict[str, dict[str, Any]] = {
     "--hosts": dict(type=int, metavar="N", help="how many hosts there are"),
     "--host-index": dict(type=int, metavar="I", help="which of them this is, from 0"),
 }
-RUN = "--run --backbone --backbone-lora --network --preset --batch-size"
+RUN = "--run --backbone --backbone-lora --encoder --network --preset --batch-size"
 HOSTS = "--distributed --coordinator --hosts --host-index"
+WORDS = "--concept --concept-file --labels --subject"
 SAMPLER = "--out --seed --steps --guidance"
 INSPECT = "--model --lora --embedding --model-config --method --null-text-steps --count"
 PROMPTS = "--prompt-template --negative-prompt"
@@ -80,7 +86,11 @@ JOBS = {
         None,
         f"--class --prompt --set --count --height --width --eta --sampler --rounds {SAMPLER}",
     ),
-    "interpret": ("p(c | x): read the concepts of images", "*", f"--class --prompt --heat-maps {INSPECT} {SAMPLER}"),
+    "interpret": (
+        "p(c | x): read the concepts of images",
+        "*",
+        f"{WORDS} --class --prompt --heat-maps {INSPECT} {SAMPLER}",
+    ),
     "debug": (
         "flag what images show that their class makes unlikely",
         "*",
@@ -95,7 +105,7 @@ JOBS = {
     "audit": (
         "list the concepts that a model gets wrong",
         None,
-        f"--adherence --against-seed --verify --fail-on-findings {INSPECT} {PROMPTS} {SAMPLER} {HOSTS}",
+        f"{WORDS} --adherence --against-seed --verify --fail-on-findings {INSPECT} {PROMPTS} {SAMPLER} {HOSTS}",
     ),
     "predict": ("with an ECBM run: the concepts and the class of images", "+", "--set"),
     "evaluate": ("score a run on its test split", None, f"--judge --features --data.path --sampler {SAMPLER} {HOSTS}"),
@@ -150,3 +160,12 @@ def build_parser() -> argparse.ArgumentParser:
     fetch = commands.add_parser("fetch-inception", help="get the weights that FID needs")
     fetch.add_argument("file", nargs="?", type=Path, help="a copy of the official file (default: download it)")
     return parser
+
+
+def changed_flags(arguments: argparse.Namespace) -> set[str]:
+    """The flags of `interpret` or `audit` that do not have their default value."""
+    defaults = vars(build_parser().parse_args([arguments.command]))
+    spellings = {"class_name": "class", "classes": "class"}
+    changed = (name for name, value in vars(arguments).items() if value != defaults[name])
+    flags = {"--" + spellings.get(name, name).replace("_", "-") for name in changed}
+    return flags - {"--images"} if arguments.command == "interpret" else flags

@@ -35,6 +35,19 @@ def load_config(name: str) -> Config | ECBMConfig:
     return config
 
 
+def _joined(flags: Sequence[str]) -> list[str]:
+    """`--data.concept A --data.concept B` means `--data.concept A B`, as `--concept` may be repeated elsewhere."""
+    others, concepts, listing = [], [], False
+    for flag in flags:
+        name, equals, value = flag.partition("=")
+        listing = name == "--data.concept" if flag.startswith("--") else listing
+        if not listing:
+            others.append(flag)
+        elif name != "--data.concept" or equals:
+            concepts.append(value if name == "--data.concept" else flag)
+    return others + (["--data.concept", *concepts] if concepts else [])
+
+
 def with_flags(config: Config | ECBMConfig, flags: Sequence[str], command: str) -> Config | ECBMConfig:
     """tyro gives every field a flag. It draws a box round a mistake, which is cut here to one line."""
     import tyro
@@ -43,7 +56,7 @@ def with_flags(config: Config | ECBMConfig, flags: Sequence[str], command: str) 
     try:
         with contextlib.redirect_stderr(complaint):
             return tyro.cli(
-                type(config), default=config, args=flags, prog=command, config=(tyro.conf.AvoidSubcommands,)
+                type(config), default=config, args=_joined(flags), prog=command, config=(tyro.conf.AvoidSubcommands,)
             )
     except SystemExit as stop:
         if not stop.code:

@@ -23,8 +23,10 @@ def main(argv: Sequence[str] | None = None) -> int:
                 return getattr(training, arguments.command)(arguments, flags)
             if flags:
                 raise InputError(f"Unknown argument {flags[0]}. See ecdm {arguments.command} --help.")
-            from ecdm_jax.cli import jobs, reviews
+            from ecdm_jax.cli import jobs, reviews, words
 
+            if arguments.command in ("interpret", "audit") and words.given(arguments):
+                return getattr(words, arguments.command)(arguments)
             name = arguments.command.replace("-", "_")
             return getattr(reviews if hasattr(reviews, name) else jobs, name)(arguments)
     except (InputError, OSError) as error:

@@ -12,14 +12,15 @@ from ecdm_jax.cli.arguments import HOSTS
 from ecdm_jax.config import Model
 from ecdm_jax.errors import InputError, check_loading
 from ecdm_jax.images import list_images, read_image
-from ecdm_jax.report.files import check_folder
+from ecdm_jax.outputs import check_folder
 from ecdm_jax.runs import Run, newest_run
 
 log = logging.getLogger(__name__)
 
 NOT_FOR_THE_JOB = (
     "command images run backbone backbone_lora network preset batch_size json out audit worst pairs "
-    "lora embedding model_config fail_on_findings " + HOSTS.replace("--", "").replace("-", "_")
+    "lora embedding model_config fail_on_findings encoder concept concept_file labels subject "
+    + HOSTS.replace("--", "").replace("-", "_")
 ).split()
 
 
@@ -43,7 +44,7 @@ def checked_run(arguments: Namespace, kind: str | None) -> Run:
     run.vocabulary.settings(given.get("settings", ()))
     if run.config.kind == "ecdm":
         run.config.sampling.overridden(*map(given.get, ("steps", "guidance", "eta", "sampler")))
-    elif unused := [name for name in ("prompt", "backbone_lora", "network") if given.get(name)]:
+    elif unused := [name for name in ("prompt", "backbone_lora", "network", "encoder") if given.get(name)]:
         raise InputError(f"--{unused[0].replace('_', '-')} is for an ECDM run, and {run.folder} is an ECBM run.")
     return run
 
@@ -56,7 +57,7 @@ def open_trained(arguments: Namespace, run: Run) -> Any:
     from ecdm_jax.tasks.trained import Trained
 
     loading = arguments.backbone, arguments.network, arguments.preset, arguments.batch_size, arguments.backbone_lora
-    return Trained(run.folder, *loading)
+    return Trained(run.folder, *loading, arguments.encoder)
 
 
 def open_model(arguments: Namespace, kind: str | None = "ecdm") -> tuple[Any, dict[str, Any]]:

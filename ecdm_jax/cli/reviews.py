@@ -30,7 +30,9 @@ def audit(arguments: Namespace) -> int:
         else:
             tables.print_audit(result)
     hosts.wait()
-    if arguments.fail_on_findings and not {"finding", "no finding"} & {rate.verdict for rate in result.rates}:
+    if arguments.fail_on_findings and result.status == "undecided" and result.skipped:
+        raise InputError(f"{len(result.skipped)} images are blank, noise or off-subject, so the audit is no pass.")
+    if arguments.fail_on_findings and result.status == "undecided":
         raise InputError("The audit could decide no pair, so it is no pass. Give it more images, or a better reader.")
     return int(arguments.fail_on_findings and bool(result.findings))
 

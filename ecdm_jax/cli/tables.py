@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -42,13 +43,19 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
+def show(table: plain.Table | None) -> None:
+    if table:
+        print_table(table.title, table.header, table.rows)
+
+
 def _bar(probability: float) -> str:
     return "█" * round(10 * probability)
 
 
-def print_scores(scores: Mapping[str, Score]) -> None:
+def print_scores(scores: Mapping[str, Score], model_labelled: bool) -> None:
     rows = [(name, s.accuracy, s.majority, s.auroc) for name, s in scores.items()]
     title = f"The calibrated reader on {max(score.images for score in scores.values())} test images"
+    title += ", model-labelled: this is its agreement with the words, not its accuracy" * model_labelled
     print_table(title, ("concept", "accuracy", "always the commoner value", "AUROC"), rows)
 
 
@@ -75,13 +82,40 @@ def print_made(results: Sequence[Result], paths: Sequence[Any]) -> None:
     print_table(f"Variant {results[0].variant}", ("image", "class", "concepts"), rows)
 
 
+def print_probabilities(results: Sequence[Interpretation]) -> None:
+    """A row for each image."""
+    names = list(results[0].concepts)
+    side_by_side = len(names) <= 2 * audits.SIDE_BY_SIDE
+
+    def cells(result: Interpretation) -> list[Any]:
+        if result.abstained:
+            return [f"not read: {result.abstained}"]
+        return list(result.concepts.values()) if side_by_side else [_likely(result.concepts)]
+
+    kind = "calibrated" if any(result.calibrated for result in results) else "not calibrated"
+    header = ("image", *(names if side_by_side else ["concepts"]))
+    print_table(f"The probability of each concept ({kind})", header, [(x.image, *cells(x)) for x in results])
+
+
+def print_skipped(results: Sequence[Interpretation]) -> None:
+    if reasons := Counter(result.abstained for result in results if result.abstained):
+        counts = ", ".join(f"{count} {reason}" for reason, count in reasons.items())
+        say(f"\n{reasons.total()} of {len(results)} images were not read, and count in no rate: {counts}.")
+
+
 def print_readings(results: Sequence[Interpretation], paths: Sequence[Any]) -> None:
     first = results[0]
-    kind = "calibrated probabilities" if first.calibrated else "not calibrated"
+    kind = "calibrated probabilities" if any(result.calibrated for result in results) else "not calibrated"
+    measured = (
+        "agreement with model-labelled images" if "model-labelled" in first.basis.values() else "held-out accuracy"
+    )
     say(f"{first.question} (method {first.method}, {kind}; variant {first.variant})")
     for result, path in zip(results, paths, strict=True):
+        if result.abstained:
+            say(f"\n{path}: not read, because the image is {result.abstained}.")
+            continue
         expected: dict[str, float] = getattr(result, "expected", {})
-        header = ("concept", "p(c | x)", "", *["p(c | y)"] * bool(expected), "held-out accuracy")
+        header = ("concept", "p(c | x)", "", *["p(c | y)"] * bool(expected), measured)
         rows = [
             (
                 name + " *" * (name in result.caveats),
@@ -122,7 +156,7 @@ def print_audit(audit: Audit) -> None:
     findings, trust = audits.findings_table(audit), audits.trust_table(audit)
     title = f"{len(findings.rows)} finding(s) in {len(audit.samples)} images of {audit.model}"
     title += f", against {audit.against}" if audit.against else ""
-    if any(record.verified for record in audit.reader.values()):
+    if any(record.verified or record.basis != "labels" for record in audit.reader.values()):
         print_table(trust.title, trust.header, trust.rows)
     print_table(f"{title} (method {audit.method}, variant {audit.variant})", findings.header, findings.rows)
     for rate in audit.findings if audit.adherence else ():
@@ -130,6 +164,7 @@ def print_audit(audit: Audit) -> None:
     for reason in sorted({str(rate.reason) for rate in audit.cannot_tell}):
         names = dict.fromkeys(rate.concept for rate in audit.cannot_tell if rate.reason == reason)
         say(f"Cannot tell ({reason}): {', '.join(names)}")
+    print_skipped(audit.samples)
 
 
 def print_trial(trial: Trial) -> None:

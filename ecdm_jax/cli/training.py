@@ -8,7 +8,7 @@ from pathlib import Path
 from ecdm_jax.cli import tables
 from ecdm_jax.cli.configs import load_config, with_flags
 from ecdm_jax.cli.opening import join_hosts
-from ecdm_jax.config import Config, ECBMConfig
+from ecdm_jax.config import Config, ECBMConfig, Folder
 from ecdm_jax.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -27,16 +27,18 @@ def train(arguments: Namespace, flags: list[str]) -> int:
     config = _config(arguments, flags)
     join_hosts(arguments)
     from ecdm_jax import hosts
+    from ecdm_jax.metrics import Score
+    from ecdm_jax.readers.calibration import FittedReader
     from ecdm_jax.runs import RUNS
-    from ecdm_jax.tasks.trained import Trained
     from ecdm_jax.training.train import train as train_run
 
     name = Path(arguments.config).stem + ("-paper" if arguments.preset else "")
     run = train_run(config, arguments.out or RUNS / name)
     if isinstance(config, Config):
-        scores = Trained(run.folder, networks=(config.method.concept_network, config.method.mapping_network)).scores
+        fitted = FittedReader.from_arrays(run.load_calibration())
+        scores = Score.per_concept(fitted.test_readings, fitted.test_labels)
         if hosts.is_first():
-            tables.print_scores(dict(zip(run.vocabulary.concepts, scores, strict=True)))
+            tables.print_scores(dict(zip(run.vocabulary.concepts, scores, strict=True)), bool(run.model_labelled))
     tables.say(f"The run is in {run.folder}. `ecdm evaluate` scores it.")
     return 0
 
@@ -44,10 +46,14 @@ def train(arguments: Namespace, flags: list[str]) -> int:
 def check(arguments: Namespace, flags: list[str]) -> int:
     """Exits 2 if training would stop on this data."""
     config = _config(arguments, flags)
-    from ecdm_jax.data.diagnosis import DataReport
+    from ecdm_jax.data.diagnosis import DataReport, unreadable
     from ecdm_jax.data.sources import load_catalogue
 
     catalogue, trial = load_catalogue(config.data), None
+    if isinstance(config.data, Folder) and config.data.concept and not unreadable(catalogue):
+        from ecdm_jax.training.labelling import labelled_catalogue
+
+        catalogue = labelled_catalogue(config.data)
     report = DataReport.of(catalogue)
     if arguments.device and not report.unreadable:
         from ecdm_jax.training.trial import try_training

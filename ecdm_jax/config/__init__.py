@@ -3,11 +3,13 @@
 from ecdm_jax.config.data import AWA2, CUB, CelebAHQ, Data, Folder, Sketchbirds
 from ecdm_jax.config.ecbm import Bottleneck, ECBMConfig
 from ecdm_jax.config.ecdm import Calibration, Config, Inference, Method, Model, Sampling
+from ecdm_jax.config.reading import ENCODERS
 from ecdm_jax.config.training import Optimiser
 
 __all__ = [
     "AWA2",
     "CUB",
+    "ENCODERS",
     "Bottleneck",
     "Calibration",
     "CelebAHQ",

@@ -70,6 +70,25 @@ class Folder(Data):
     """Yes/no columns of which exactly one holds, as "red crown,black crown". One such list for each group."""
     group_by: str | None = None
     """A column that names the object in the photo. One object's photos stay in one split."""
+    concept: tuple[str, ...] = ()
+    """Concepts as words, such as "a hat" or the group "oak|steel". A model labels whatever cells no table fills."""
+    subject: str | None = None
+    """What the images are of, for those words. By default, the noun in the prompt template."""
+    encoder: tuple[str, ...] = ()
+    """The SigLIP 2 or DINOv2 model that labels them, as a hub id or a folder."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.concept and (self.concept_columns or self.exclusive):
+            raise InputError(
+                "--data.concept names the concepts: leave out --data.concept-columns and --data.exclusive."
+            )
+
+    @property
+    def subject_noun(self) -> str | None:
+        """ "chair", for the template "a photo of the chair {}"."""
+        noun = re.fullmatch(r"an? \w+ of (?:the|an?) (\w+(?: \w+)?)", fill_template(self.prompt_template, "").lower())
+        return (self.subject or "").strip() or (noun[1].removesuffix(" with") if noun else None)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class ECBMConfig(Training):
     checkpoint_every: int = 1000
     optimiser: Optimiser = OPTIMISER
     backbone: str = "microsoft/resnet-50"
-    """F: a ResNet's hub id or folder, or builtin:small, which is trained from nothing."""
+    """F: the hub id or folder of a ResNet, SigLIP 2 or DINOv2; or builtin:small, which is trained from nothing."""
     finetune: bool = False
     """Train the ResNet too. By default it is frozen, and its features are cached."""
     method: Bottleneck = Bottleneck()

@@ -111,6 +111,8 @@ class Calibration:
     calibration_images: int = 512
     test_images: int = 512
     """At most this many images of the training, calibration and test split are used."""
+    encoders: tuple[str, ...] = ()
+    """SigLIP 2 and DINOv2 models, as hub ids or folders, whose features the reader adds to the energy's."""
 
     def __post_init__(self) -> None:
         require_range(self, 1, math.inf, "timesteps", "probe_images", "calibration_images", "test_images")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from PIL import Image
 
 from ecdm_jax.concepts import Labels, Vocabulary
@@ -47,6 +47,12 @@ class Catalogue:
     splits: Int[np.ndarray, " rows"]  # indices into SPLITS
     missing: tuple[str, ...] = ()  # images that are labelled but absent, and so left out
     notes: tuple[str, ...] = ()  # whatever else the user should know about how the data was read
+    model_labelled: Bool[np.ndarray, "rows concepts"] | None = None  # the cells that a model filled in
+    root: Path | None = None  # of a folder of the user's
+
+    @property
+    def by_model(self) -> Bool[np.ndarray, "rows concepts"]:
+        return np.zeros_like(self.labels.known) if self.model_labelled is None else self.model_labelled
 
     def rows(self, split: str) -> Int[np.ndarray, " chosen"]:
         return np.flatnonzero(self.splits == SPLITS.index(split))
@@ -85,8 +91,10 @@ def build_catalogue(
     entries: Sequence[Entry],
     labels: Labels,
     notes: Sequence[str] = (),
+    model_labelled: np.ndarray | None = None,
+    deduce: bool = True,
 ) -> Catalogue:
-    """Leave out absent images and the classes that they empty, and split the rest."""
+    """Leave out absent images and the classes that they empty, and split the rest. `deduce` completes the groups."""
     found = [isinstance(entry.picture, Drawn) or entry.picture.is_file() for entry in entries]
     missing = tuple(str(entry.picture) for entry, here in zip(entries, found, strict=True) if not here)
     if not any(found):
@@ -108,8 +116,10 @@ def build_catalogue(
             raise InputError(f"The class {name!r} has no training images: all of its images are held out.")
     if not (splits == 0).any():
         raise InputError("There are no training images: every image is in the calibration or test split.")
-    labels = vocabulary.deduce(Labels(labels.values[order].astype(np.float32), labels.known[order]))
-    return Catalogue(vocabulary, [entry.picture for entry in entries], classes, labels, splits, missing, tuple(notes))
+    labels = Labels(labels.values[order].astype(np.float32), labels.known[order])
+    pictures, by_model = [entry.picture for entry in entries], None if model_labelled is None else model_labelled[order]
+    labels = vocabulary.deduce(labels) if deduce else labels
+    return Catalogue(vocabulary, pictures, classes, labels, splits, missing, tuple(notes), by_model)
 
 
 def _name(picture: Picture) -> str:

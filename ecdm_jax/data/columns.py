@@ -10,6 +10,7 @@ from ecdm_jax.concepts import Labels, Vocabulary, fold
 from ecdm_jax.data.catalogue import check_size
 from ecdm_jax.data.tables import Table
 from ecdm_jax.errors import InputError
+from ecdm_jax.phrases import bare
 
 UNKNOWN = {"", "?", "na", "n/a", "#n/a", "nan", "null", "unknown"}
 YES = {"yes", "y", "true", "t", "x", "✓", "✔", "☑", "ja", "oui", "sí", "wahr", "vrai", "verdadero"}
@@ -17,8 +18,9 @@ NO = {"no", "n", "false", "f", "✗", "✘", "☐", "nein", "non", "falsch", "fa
 NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)")
 BOOKKEEPING = re.compile(
     r"(.* )?(id|uuid|sku|url|price|cost|date)|index|unnamed: \d+|"
-    r"notes?|comments?|remarks?|captions?|description|text|prompt"
+    r"notes?|comments?|remarks?|captions?|description|text|prompt|chosen as"
 )
+LABELLED_BY, MODEL = "labelled by", "model"  # a column of a table that words filled in, and its mark for such a row
 MAX_OPTIONS = 50  # different words in a text column
 
 
@@ -66,6 +68,54 @@ def read_concepts(
     return vocabulary, labels, notes + [part.note for part in found if part.note]
 
 
+def labels_for_words(
+    table: Table, columns: Sequence[str], vocabulary: Vocabulary
+) -> tuple[Vocabulary, Labels, list[str]]:
+    """The cells that a person has filled for concepts that are given as words. A model's earlier cells are dropped."""
+    shape, filled = (len(table.numbers), len(vocabulary.concepts)), [x for x in columns if any(table.columns[x])]
+    values, known = np.zeros(shape, np.float32), np.zeros(shape, bool)
+    used = []
+    for column in filled:  # a column of words, such as "material", holds concepts such as "oak material"
+        if any(f" {bare(name)}".endswith(f" {bare(column)}") for name in vocabulary.concepts):
+            found, labels, _ = read_concepts(table, [column], True, ())
+            by_person = labels.known & ~model_cells(table, labels)
+            for k, j in matching_columns(found, vocabulary).items():
+                values[:, k], known[:, k] = labels.values[:, j] * by_person[:, j], by_person[:, j]
+                used.append(column)
+    for group in vocabulary.group_indices:
+        if len(crowded := np.flatnonzero(values[:, group].sum(1) > 1.001)):
+            names = " and ".join(repr(vocabulary.concepts[k]) for k in group if values[crowded[0], k])
+            raise InputError(
+                f"{table.path}, row {table.numbers[crowded[0]]}: {names} are one group, so at most one holds."
+            )
+    unused = ", ".join(repr(column) for column in filled if column not in used)
+    notes = [f"These columns are not used, as no concept is named after them: {unused}."] if unused else []
+    return vocabulary, exclude_rivals(Labels(values, known), vocabulary), notes
+
+
+def model_cells(table: Table, labels: Labels) -> np.ndarray:
+    """In a row that is marked as the model's, its cells are the fractions. A person corrects them to 0 or 1."""
+    column = table.find(LABELLED_BY)
+    marked = [fold(cell) == MODEL for cell in table.columns[column]] if column else [False] * len(table.numbers)
+    return labels.known & (labels.values > 0) & (labels.values < 1) & np.array(marked)[:, None]
+
+
+def matching_columns(columns: Vocabulary, concepts: Vocabulary) -> dict[int, int]:
+    """From the index of each concept that has a column to that column's. "a hat" matches the column "Hat"."""
+    places = {bare(name): j for j, name in enumerate(columns.concepts)}
+    places |= {fold(name): j for j, name in enumerate(columns.concepts)}
+    found = {k: places.get(fold(name), places.get(bare(name))) for k, name in enumerate(concepts.concepts)}
+    return {k: j for k, j in found.items() if j is not None}
+
+
+def exclude_rivals(labels: Labels, vocabulary: Vocabulary) -> Labels:
+    """Where one concept of a group is present, the others are known to be absent."""
+    known = labels.known.copy()
+    for group in vocabulary.group_indices:
+        known[:, group] |= labels.values[:, group].sum(1, keepdims=True) > 0.999
+    return Labels(labels.values, known)
+
+
 def _number(word: str) -> float | None:
     if word in YES or word in NO:
         return float(word in YES)
@@ -99,7 +149,7 @@ def _read_numbers(table: Table, column: str, cells: list[str], numbers: dict[str
     if len(outside) > 1 and _share(cells, outside, numbers) > 0.2:
         raise _NoConcept(f"it holds numbers outside 0 to 1, such as {min(outside)}")
     if bad := next((word for word in numbers if word not in readable or word in outside), None):
-        cause = f"{bad!r} is not yes, no or a number from 0 to 1. Mend it, or choose other --data.concept-columns."
+        cause = f"{bad!r} is not yes, no or a number from 0 to 1. Mend it, or leave that column out."
         raise table.error(cells.index(bad), column, cause)
     minus = next((word for word, number in readable.items() if number == -1), None)
     if minus and any(0 <= number < 1 for number in readable.values()):

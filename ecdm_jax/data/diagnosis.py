@@ -74,6 +74,8 @@ def warnings(catalogue: Catalogue) -> list[str]:
         found.append(
             f"{len(catalogue.missing)} labelled image(s) are missing and left out, such as {catalogue.missing[0]}."
         )
+    if catalogue.by_model.any():
+        found.append(f"{catalogue.by_model.mean():.0%} of the labels are model-labelled, from words. Check a few.")
     if summary := entanglement(catalogue).summary():
         found.append(summary)
     return found

@@ -11,10 +11,11 @@ from ecdm_jax.concepts import Labels, fold
 from ecdm_jax.config import Folder
 from ecdm_jax.data.archives import unpacked
 from ecdm_jax.data.catalogue import Catalogue, Entry, build_catalogue, check_size
-from ecdm_jax.data.columns import read_concepts
+from ecdm_jax.data.columns import LABELLED_BY, labels_for_words, model_cells, read_concepts
 from ecdm_jax.data.tables import Table, read_table
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import is_image
+from ecdm_jax.images import images_under, is_hidden, pictures_under
+from ecdm_jax.phrases import parse_concepts
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 TABLE_STEMS = ("labels", "metadata", "classes")
@@ -31,17 +32,27 @@ def catalogue(config: Folder) -> Catalogue:
         raise InputError("Say where the images are: --data.path FOLDER.")
     image_names = [config.image_column] if config.image_column else IMAGE_COLUMNS
     class_name = config.class_column or "class"
-    table, root = _read_tables(Path(config.path).expanduser(), [*image_names[:1], class_name, *image_names[1:]])
+    keys = [*image_names[:1], class_name, *image_names[1:]]
+    if config.concept:
+        table, root = _table_of_every_image(Path(config.path).expanduser(), keys, config.image_column)
+    else:
+        table, root = _read_tables(Path(config.path).expanduser(), keys)
     images = table.require(config.image_column) if config.image_column else table.find(*image_names)
     classes = table.require(class_name) if config.class_column else table.find(class_name)
     splits, units = table.find("split"), config.group_by and table.require(config.group_by)
     columns = [table.require(name) for name in config.concept_columns]
-    columns = columns or [name for name in table.columns if name not in (images, classes, splits, units)]
-    vocabulary, labels, notes = read_concepts(table, columns, bool(config.concept_columns), config.exclusive)
+    columns = columns or [
+        x for x in table.columns if x not in (images, classes, splits, units, table.find(LABELLED_BY))
+    ]
+    if config.concept:
+        vocabulary, labels, notes = labels_for_words(table, columns, parse_concepts(config.concept))
+    else:
+        vocabulary, labels, notes = read_concepts(table, columns, bool(config.concept_columns), config.exclusive)
 
-    files = sorted(path for path in root.rglob("*") if is_image(path) and not _hidden(path.relative_to(root)))
+    files = images_under(root)
+    by_path = {path.relative_to(root).as_posix(): path for path in files}
     class_names = _class_names(table, classes)
-    pairs = _by_file(table, images, root, files) if images else _by_folder(table, str(classes), root, files)
+    pairs = rows_by_file(table, images, root, by_path) if images else _by_folder(table, str(classes), root, files)
     check_size(len(pairs), 0, root)
     entries = []
     for index, path in pairs:
@@ -57,11 +68,40 @@ def catalogue(config: Folder) -> Catalogue:
     rows = [index for index, _ in pairs]
     vocabulary = dataclasses.replace(vocabulary, classes=tuple(sorted(set(filter(None, class_names)), key=fold)))
     notes += _near_twins(vocabulary.classes)
-    return build_catalogue(config, vocabulary, entries, Labels(labels.values[rows], labels.known[rows]), notes)
+    by_model, labels = model_cells(table, labels)[rows], Labels(labels.values[rows], labels.known[rows])
+    built = build_catalogue(config, vocabulary, entries, labels, notes, by_model, deduce=not config.concept)
+    return dataclasses.replace(built, root=root)
 
 
-def _hidden(path: Path) -> bool:
-    return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
+class _NoTable(InputError):
+    """The folder holds no table."""
+
+
+def _table_of_every_image(path: Path, keys: list[str], image_column: str | None) -> tuple[Table, Path]:
+    """Words can label an image that has no row, so each gets one. Its class is its sub-folder, if no table says."""
+    try:
+        table, root = _read_tables(path, keys)
+    except _NoTable:
+        root = unpacked(path)
+        while len(inside := [x for x in root.iterdir() if not is_hidden(Path(x.name))]) == 1 and inside[0].is_dir():
+            root = inside[0]
+        table = Table(root, [], {keys[0]: []})
+    if not (images := table.require(image_column) if image_column else table.find(keys[0], *keys[2:])):
+        return table, root  # a table of classes
+    files = {file.relative_to(root).as_posix(): file for file in pictures_under(root)}
+    if not files:
+        raise InputError(f"The folder {root} holds no images.")
+    listed = {file for _, file in rows_by_file(table, images, root, files)}
+    names = [*table.columns[images], *(name for name, file in files.items() if file not in listed)]
+    blanks = [""] * (len(names) - len(table.numbers))
+    columns = {name: cells + blanks for name, cells in table.columns.items()} | {images: names}
+    folders = [PurePosixPath(name.replace("\\", "/")).parts[:-1] for name in names]
+    found = {
+        keys[1]: [next((x for x in parts if fold(x) not in SPLIT_NAMES), "") for parts in folders],
+        "split": [next((x for x in parts if fold(x) in SPLIT_NAMES), "") for parts in folders],
+    }
+    columns |= {name: cells for name, cells in found.items() if len(set(cells)) > 1 and not table.find(name)}
+    return Table(table.path, table.numbers + [0] * len(blanks), columns), root
 
 
 def _plain(name: str) -> str:
@@ -69,7 +109,7 @@ def _plain(name: str) -> str:
 
 
 def _table_in(folder: Path) -> Path | None:
-    tables = sorted(p for p in folder.iterdir() if p.suffix.lower() in TABLE_SUFFIXES and not _hidden(Path(p.name)))
+    tables = sorted(p for p in folder.iterdir() if p.suffix.lower() in TABLE_SUFFIXES and not is_hidden(Path(p.name)))
     for stem in TABLE_STEMS:
         if named := [path for path in tables if path.stem.lower() == stem]:
             tables = named
@@ -87,7 +127,7 @@ def _read_tables(path: Path, keys: list[str]) -> tuple[Table, Path]:
     root = unpacked(path)
     if found := _table_in(root):
         return read_table(found, keys), root
-    folders = sorted(sub for sub in root.iterdir() if sub.is_dir() and not _hidden(Path(sub.name)))
+    folders = sorted(sub for sub in root.iterdir() if sub.is_dir() and not is_hidden(Path(sub.name)))
     parts = [
         read_table(found, keys) for sub in folders if sub.name.lower() in SPLIT_NAMES and (found := _table_in(sub))
     ]
@@ -95,7 +135,10 @@ def _read_tables(path: Path, keys: list[str]) -> tuple[Table, Path]:
         return _joined(root, parts, keys), root
     if len(folders) == 1:
         return _read_tables(folders[0], keys)
-    raise InputError(f"{root} has no table of labels. Add labels.csv, with a column 'image' and one for each concept.")
+    raise _NoTable(
+        f"{root} has no table of labels. Add labels.csv, with a column 'image' and one for each concept.\n"
+        'Or name the concepts in words, as in --data.concept "a hat" "smiling".'
+    )
 
 
 def _joined(root: Path, parts: list[Table], keys: list[str]) -> Table:
@@ -140,11 +183,13 @@ def _index(pairs: Iterable[tuple[str, Path]]) -> dict[str, list[Path]]:
     return index
 
 
-def _by_file(table: Table, column: str, root: Path, files: list[Path]) -> list[tuple[int, Path]]:
-    """Join by name: the path as written, else in any letter case, else a bare name or stem that only one file has."""
-    exact = {path.relative_to(root).as_posix(): path for path in files}
+def rows_by_file(table: Table, column: str, root: Path, exact: dict[str, Path]) -> list[tuple[int, Path]]:
+    """Join by name: the path as written, else in any letter case, else a bare name or stem that only one file has.
+
+    `exact` holds the files, by their paths from `root`.
+    """
     by_path = _index((_plain(name), path) for name, path in exact.items())
-    by_name = _index((_plain(name), path) for path in files for name in (path.name, path.stem))
+    by_name = _index((_plain(name), path) for path in exact.values() for name in (path.name, path.stem))
     rows: dict[Path, int] = {}
     for index, cell in enumerate(table.columns[column]):
         if not cell:

@@ -18,7 +18,8 @@ LAYOUT = 1  # raise this when the same image would be read or stored differently
 def content_digests(catalogue: Catalogue) -> tuple[str, str]:
     """A digest of the images' content, and one that also covers the labels and the splits."""
     images = digest([picture_digest(picture) for picture in catalogue.pictures])
-    tables = (catalogue.classes, catalogue.splits, *catalogue.labels)
+    values, known = catalogue.labels  # a model's labels are left out: on other hardware they differ by rounding
+    tables = (catalogue.classes, catalogue.splits, values * ~catalogue.by_model, known & ~catalogue.by_model)
     names = catalogue.vocabulary.concepts, catalogue.vocabulary.classes, catalogue.vocabulary.groups
     return images, digest([images, names, [array_digest(table) for table in tables]])
 

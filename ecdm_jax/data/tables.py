@@ -34,6 +34,10 @@ class Table(NamedTuple):
             raise InputError(f"{self.path}: {unknown_name('column', name, self.columns)}")
         return column
 
+    def only(self, rows: list[int]) -> "Table":
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return Table(self.path, [self.numbers[row] for row in rows], columns)
+
     def error(self, index: int, column: str, cause: str) -> InputError:
         return InputError(f"{self.path}, row {self.numbers[index]}, column {column!r}: {cause}")
 
@@ -86,7 +90,8 @@ def _numbered(rows: Iterable[Iterable[Any]]) -> Iterator[Row]:
 def _text(cell: Any) -> str:
     if isinstance(cell, list):
         return "; ".join(map(_text, cell))
-    return "" if cell is None else unicodedata.normalize("NFC", str(cell)).strip()
+    text = "" if cell is None else unicodedata.normalize("NFC", str(cell)).strip()
+    return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text  # as spreadsheets, and we, guard text
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Row]:

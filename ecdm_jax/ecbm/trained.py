@@ -13,9 +13,11 @@ from ecdm_jax.backbone.weights import Fingerprint
 from ecdm_jax.batching import in_batches
 from ecdm_jax.concepts import Labels
 from ecdm_jax.data.catalogue import Drawn, open_picture
+from ecdm_jax.ecbm.encoded import encoded, open_transformer, scaled
 from ecdm_jax.ecbm.features import Extractor, open_resnet
 from ecdm_jax.ecbm.heads import HEADS
 from ecdm_jax.ecbm.search import Classifier, predict
+from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.errors import InputError, check_loading
 from ecdm_jax.images import Source, fit, to_values
@@ -41,21 +43,26 @@ class TrainedClassifier:
         head = HEADS[method.head](ConceptSpace.of(self.vocabulary), len(constants["class_shares"]), method.hidden)
         self.model = Classifier(params["head"], **constants, trust=trust, head=head)
         self._learned = params.get("features")
+        self._scaling = stored.get("scaling")  # of a transformer's features
 
     @functools.cached_property
-    def extractor(self) -> Extractor:
-        resnet, stored = open_resnet(self._backbone_id), self.run.backbone.get("fingerprint")
-        found = resnet and resnet.record["fingerprint"]
+    def extractor(self) -> Extractor | ImageEncoder:
+        transformer = open_transformer(self._backbone_id)
+        resnet = None if transformer else open_resnet(self._backbone_id)
+        pretrained, stored = transformer or resnet, self.run.backbone.get("fingerprint")
+        found = pretrained and pretrained.record["fingerprint"]
         if not (Fingerprint(**stored).matches(Fingerprint(**found)) if stored and found else stored == found):
             raise InputError(f"This run was trained on {self.run.backbone['id']}, and {self._backbone_id} differs.")
-        return Extractor.of(resnet)
+        return transformer or Extractor.of(resnet)
 
     def features(self, images: Sequence[Source | Drawn], label: str | None = "Reading") -> Features:
-        size = (self.config.data.image_size,) * 2
+        size, extractor = (self.config.data.image_size,) * 2, self.extractor
+        if isinstance(extractor, ImageEncoder):
+            return scaled(encoded(extractor, images, size[0], label), self._scaling or {})
 
         def one_batch(rows: np.ndarray) -> Features:
             pixels = np.stack([fit(open_picture(images[row]), size) for row in rows])
-            return self.extractor(self._learned, to_values(pixels))
+            return extractor(self._learned, to_values(pixels))
 
         return in_batches(one_batch, np.arange(len(images)), size=self._batch_size, label=label)
 

@@ -17,10 +17,12 @@ from ecdm_jax.diffusion.denoiser import Context, Diffusion
 from ecdm_jax.diffusion.schedule import Latents
 from ecdm_jax.energy.concept import noise_errors
 from ecdm_jax.energy.model import ConceptModel
-from ecdm_jax.energy.probe import probe_features
 from ecdm_jax.programs import per_image
 
 Images = Float[np.ndarray, "images height width channels"]
+
+NOISE_LEVEL = 0.05  # the share of the schedule at which the UNet is shown the image
+GRID = 2  # activations are averaged over this many regions down and across
 
 
 class Grid(struct.PyTreeNode):
@@ -59,6 +61,20 @@ def energy_slopes(
     """How fast Eq. 6 falls as the context moves in each direction. One backward pass serves every concept."""
     gradient = jax.grad(lambda w: cell_energies(diffusion, latents, levels, w, weighted).mean((1, 2)).sum())
     return -jnp.einsum("btw,twk->bk", gradient(context.repeat(len(latents), axis=0)), directions, precision="highest")
+
+
+@per_image("latents", stored=True)
+def probe_features(diffusion: Diffusion, context: Context, latents: Latents) -> Float[Array, "batch features"]:
+    """One forward pass with no noise added. `context` is that of every concept unknown."""
+    timesteps = jnp.full(len(latents), int(NOISE_LEVEL * diffusion.schedule.length))
+    faded = diffusion.schedule.add_noise(latents, jnp.zeros_like(latents), timesteps)
+    activations = diffusion.unet.activations(faded, timesteps, context.repeat(len(latents), axis=0))
+    return jnp.concatenate([region.mean((1, 2)) for block in activations for region in _regions(block)], axis=1)
+
+
+def _regions(block: Array) -> list[Array]:
+    rows, columns = ([slice(i * n // GRID, -(-(i + 1) * n // GRID)) for i in range(GRID)] for n in block.shape[1:3])
+    return [block[:, down, across] for down in rows for across in columns]
 
 
 @jax.jit

@@ -9,7 +9,6 @@ from PIL import Image
 from ecdm_jax.config import Sampling
 from ecdm_jax.data.catalogue import Catalogue, open_picture
 from ecdm_jax.data.latents import content_digests
-from ecdm_jax.data.sources import load_catalogue
 from ecdm_jax.errors import InputError
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.evaluation.workspace import Workspace
@@ -17,6 +16,7 @@ from ecdm_jax.images import fit
 from ecdm_jax.runs import Run
 from ecdm_jax.tasks.concepts import Instruction
 from ecdm_jax.tasks.trained import Trained
+from ecdm_jax.training.labelling import labelled_catalogue
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ def run_data(run: Run, path: Path | None = None) -> tuple[Run, Catalogue]:
         moved = dataclasses.replace(run.config.data, path=str(path))
         run = dataclasses.replace(run, config=dataclasses.replace(run.config, data=moved))
     try:
-        catalogue = load_catalogue(run.config.data)
+        catalogue = labelled_catalogue(run.config.data)
     except InputError as error:
         raise InputError(f"{error}\nIf the run's data has moved, name it with --data.path.") from error
     if content_digests(catalogue)[1] != run.data["digest"]:
@@ -54,6 +54,12 @@ def run_data(run: Run, path: Path | None = None) -> tuple[Run, Catalogue]:
     if not len(catalogue.rows("test")):
         raise InputError(f"{run.folder} has no test images to be scored on. Train with a larger --data.test-share.")
     return run, catalogue
+
+
+def model_labelled_note(run: Run) -> dict[str, str]:
+    """A line for the protocol, where the scores rest on labels that came from words."""
+    names = ", ".join(run.model_labelled)
+    return {"labels": f"model-labelled ({names}), so the scores are agreement with those labels"} if names else {}
 
 
 def require_comparable(run: Run, other: Run) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ecdm_jax.concepts import Labels
 from ecdm_jax.data.catalogue import Catalogue
 from ecdm_jax.ecbm.trained import TrainedClassifier
-from ecdm_jax.evaluation.bench import require_comparable, run_data
+from ecdm_jax.evaluation.bench import model_labelled_note, require_comparable, run_data
 from ecdm_jax.evaluation.estimates import agreement, class_hits, jackknife, mean, rate, row
 
 SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)  # of the families of concepts that are corrected
@@ -92,6 +92,7 @@ def evaluate_classifier(
             "features": f"{run.backbone['id']}, {trains}, at {run.config.data.image_size} px",
             "training": f"{run.data['images']['train']} images, {run.config.steps} steps of {run.config.batch_size}",
             "test": f"{len(rows)} images, {len(names.classes)} classes, {len(names.concepts)} concepts",
+            **model_labelled_note(run),
             **({"against": f"{against.run.folder} ({against.config.variant})"} if against else {}),
         },
         "classification": [classification_row(key, data, rows, answer) for key, answer in answers.items()],

@@ -11,7 +11,7 @@ import jax
 from ecdm_jax.config import Sampling
 from ecdm_jax.errors import InputError
 from ecdm_jax.evaluation import jobs
-from ecdm_jax.evaluation.bench import Bench, require_comparable, run_data
+from ecdm_jax.evaluation.bench import Bench, model_labelled_note, require_comparable, run_data
 from ecdm_jax.evaluation.generation import METHODS, Generation
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.evaluation.workspace import Workspace
@@ -45,7 +45,7 @@ def evaluate(trained: Trained, out: Path, request: Request) -> dict[str, Any]:
     folders = _folders(trained, request.folders, count)
     if against:
         require_comparable(trained.run, against.run)
-    readers = [run.reader for run in (trained, against) if run]  # every host loads them now, together
+    readers = [run.fitted for run in (trained, against) if run]  # every host loads them now, together
     run, data = run_data(trained.run, request.data_path)
     judge = Judge.of(run.config.data, run.data, request.judge, request.features)
     identity = {
@@ -116,5 +116,6 @@ def _protocol(bench: Bench, generation: Generation, against: Trained | None) -> 
         "judge": f"a classifier of {classes} classes and a CEM, on {judge.name}",
         "features": features,
         "reference": f"{len(generation.reference)} {source}",
+        **model_labelled_note(trained.run),
         **({"against": f"{against.run.folder} ({against.config.variant})"} if against else {}),
     }

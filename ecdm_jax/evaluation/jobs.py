@@ -50,7 +50,7 @@ def interpretation(bench: Bench, rows: np.ndarray, against: Trained | None) -> d
 
     def measure(indices: np.ndarray) -> dict[str, np.ndarray]:
         images, instructions = bench.real(rows[indices]), bench.instructions(rows[indices])
-        read = {name: Inspection.of(run, bench.sampling).read(images, instructions) for name, run in runs.items()}
+        read = {name: Inspection.of(run, bench.sampling).read(images, instructions)[0] for name, run in runs.items()}
         return read | {"judge": bench.judge.concepts(images)}
 
     readings = bench.workspace.measured("interpretation", len(rows), measure) | {"look_up": usual}

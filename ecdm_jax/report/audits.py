@@ -8,13 +8,24 @@ from typing import Any
 
 from ecdm_jax.errors import InputError, first_line
 from ecdm_jax.images import read_image
-from ecdm_jax.report.files import save_csv, save_image, save_json
+from ecdm_jax.outputs import save_csv, save_image, save_json
 from ecdm_jax.report.records import drawn_name, record
 from ecdm_jax.report.tables import Table
 from ecdm_jax.tasks.results import Audit, Intervention, Rate
 
-SAMPLE_FIELDS = ("image", "class", "prompt", "negative_prompt", "seed", "index", "concepts", "wrong", "disagreements")
-CORRECTED, TO_VERIFY = 8, 48
+SAMPLE_FIELDS = (
+    "image",
+    "class",
+    "prompt",
+    "negative_prompt",
+    "seed",
+    "index",
+    "concepts",
+    "wrong",
+    "disagreements",
+    "abstained",
+)
+CORRECTED, TO_VERIFY, SIDE_BY_SIDE = 8, 48, 4
 
 
 def require_unused(folder: Path) -> None:
@@ -32,9 +43,27 @@ def findings_table(audit: Audit) -> Table:
     )
 
 
+def rates_table(audit: Audit) -> Table:
+    """A row for each class, or for each pair where there are too many concepts to fit side by side."""
+
+    def cell(rate: Rate) -> str | None:
+        return None if rate.estimate is None else f"{rate.estimate:.2f} ({rate.low:.2f} to {rate.high:.2f})"
+
+    title, width = "The share of pictures that show each concept, with its 95% interval", len(audit.reader)
+    if width > SIDE_BY_SIDE:
+        rows = ((rate.class_name, rate.concept, rate.count, cell(rate)) for rate in audit.rates)
+        return Table.of(title, ("class", "concept", "pictures", "share"), rows)
+    by_class = (audit.rates[start : start + width] for start in range(0, len(audit.rates), width))
+    lines = ((rates[0].class_name, rates[0].count, *map(cell, rates)) for rates in by_class)
+    return Table.of(title, ("class", "pictures", *audit.reader), lines)
+
+
 def trust_table(audit: Audit) -> Table:
     source = {True: "images that you checked", False: "held-out images of the run's data"}
-    rows = ((name, x.accuracy, x.majority, f"{x.images} {source[x.verified]}") for name, x in audit.reader.items())
+    rows = (
+        (name, x.accuracy, x.majority, f"{x.images} {source[x.verified]}" + ", model-labelled" * (x.basis != "labels"))
+        for name, x in audit.reader.items()
+    )
     return Table.of(
         "How far the reader can be trusted", ("concept", "accuracy", "always the commoner value", "on"), rows
     )
@@ -45,7 +74,7 @@ def corrected_examples(audit: Audit, intervene: Callable[..., list[Intervention]
     if not (findings := audit.findings[:CORRECTED]):
         return []
     images, classes = [audit.example(rate).image for rate in findings], [rate.class_name for rate in findings]
-    wishes = [{rate.concept: float(rate.observed < rate.expected)} for rate in findings]
+    wishes = [{rate.concept: float(rate.gap < 0)} for rate in findings]
     return list(zip(findings, intervene(images, classes, settings=wishes), strict=True))
 
 
@@ -73,13 +102,32 @@ def write_audit(audit: Audit, corrected: list[tuple[Rate, Intervention]], folder
         "corrected": corrected,
     }
     pages.save_page("audit", folder / "audit.html", audit=audit, **content)
+    return _save_summary(audit, samples, folder)
+
+
+def write_rates(audit: Audit, images: Path, folder: Path) -> dict[str, Any]:
+    """For an audit with no run. Its pictures are not copied, and are named by their paths inside `images`."""
+    from ecdm_jax.report import checks, pages
+
+    rates = [record(rate) for rate in audit.rates]
+    save_csv([list(rates[0]), *(list(rate.values()) for rate in rates)], folder / "audit.csv")
+    content = checks.page_content(audit.samples)
+    pages.save_page("rates", folder / "audit.html", audit=audit, rates=rates_table(audit), **content)
+    fields = (record(sample, Path(str(sample.image)).relative_to(images)) for sample in audit.samples)
+    return _save_summary(audit, [{name: each[name] for name in SAMPLE_FIELDS} for each in fields], folder)
+
+
+def _save_summary(audit: Audit, samples: list[dict[str, Any]], folder: Path) -> dict[str, Any]:
     summary = {
+        "status": audit.status,
         "findings": [record(rate) for rate in audit.findings],
         "cannot_tell": [record(rate) for rate in audit.cannot_tell],
         **{name: value for name, value in vars(audit).items() if name not in ("rates", "samples")},
         "reader": {name: dataclasses.asdict(trust) for name, trust in audit.reader.items()},
+        "rates": [record(rate) for rate in audit.rates],
+        "skipped": [{"image": x["image"], "reason": x["abstained"]} for x in samples if x["abstained"]],
     }
-    save_json(summary | {"rates": rates, "images": samples}, folder / "audit.json")
+    save_json(summary | {"images": samples}, folder / "audit.json")
     return summary
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ecdm_jax.report.files import save_bytes, save_csv, save_image, save_json
+from ecdm_jax.outputs import save_bytes, save_csv, save_image, save_json
 from ecdm_jax.report.pages import save_page
 from ecdm_jax.report.tables import Table
 

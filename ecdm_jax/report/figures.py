@@ -71,7 +71,10 @@ def readings(results: Sequence[Interpretation]) -> Figure:
         expected, wrong = (result.expected, result.wrong) if isinstance(result, Diagnosis) else ({}, [])
         telling = sorted(seen, key=lambda n: (n not in wrong, -max(seen[n], expected.get(n, 0))))[:MOST_CONCEPTS]
         names = [name for name in seen if name in telling]
-        _show(above, result.image, result.class_name or "")
+        _show(above, result.image, result.class_name or "", [f"not read: {result.abstained}"] * bool(result.abstained))
+        if result.abstained:
+            below.set_visible(False)
+            continue
         if expected:
             below.barh(names, [expected[name] for name in names], 0.85, color=EXPECTED)
         below.barh(names, [seen[name] for name in names], 0.45, color=[WRONG if n in wrong else SEEN for n in names])
@@ -128,7 +131,7 @@ def audit(result: Audit) -> Figure:
     axis, gaps = panels[0].subplots(), np.zeros((len(classes), len(concepts)))
     for rate in result.rates:
         row, column = classes.index(rate.class_name), concepts.index(rate.concept)
-        gaps[row, column] = rate.observed - rate.expected
+        gaps[row, column] = rate.gap
         if mark := {"finding": "●", "cannot tell": "?"}.get(rate.verdict):
             axis.text(
                 column, row, mark, ha="center", va="center", color="white" if abs(gaps[row, column]) > 0.6 else "k"

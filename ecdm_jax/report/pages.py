@@ -8,15 +8,15 @@ from typing import Any
 import jinja2
 
 from ecdm_jax.images import Source, read_image
-from ecdm_jax.report.files import save_bytes
+from ecdm_jax.outputs import save_bytes
 from ecdm_jax.report.heat import overlays
 
 SIDE = 384  # of a picture in a report, at most
 
 
-def _inline(source: Source) -> str:
+def _inline(source: Source, side: int = SIDE) -> str:
     image = read_image(source)
-    image.thumbnail((SIDE, SIDE))
+    image.thumbnail((side, side))
     image.save(buffer := io.BytesIO(), "WEBP", quality=92)
     return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()
 

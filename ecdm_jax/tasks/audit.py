@@ -12,7 +12,7 @@ from ecdm_jax.tasks.drawing import check_draws
 from ecdm_jax.tasks.findings import Group, assess, compare
 from ecdm_jax.tasks.interpret import Inspection
 from ecdm_jax.tasks.results import Audit, Interpretation, Probabilities, Trust
-from ecdm_jax.tasks.verification import checked_scores, held_out_scores, revised
+from ecdm_jax.tasks.verification import checked_scores, revised
 
 ADHERENCE = 0.9  # a concept that is asked for by name should appear at least this often
 
@@ -38,7 +38,8 @@ def audit(inspection: Inspection, scope: Scope, against: Inspection | None, agai
     for seed in (scope.seed, against_seed):
         check_draws(sum(counts), seed)
     checked = checked_scores(inspection, scope.verify) if scope.verify else {}
-    held_out = dict(zip(vocabulary.concepts, held_out_scores(inspection), strict=True))
+    records = dict(zip(vocabulary.concepts, inspection.reader.records(measure=True), strict=True))
+    held_out = {name: record.score for name, record in records.items()}
     scores = {name: revised(score, checked[name]) if name in checked else score for name, score in held_out.items()}
     instructions = [y for (y, _), count in zip(cases, counts, strict=True) for _ in range(count)]
 
@@ -59,17 +60,19 @@ def audit(inspection: Inspection, scope: Scope, against: Inspection | None, agai
         )
     else:
         rates = assess(vocabulary, [*scores.values()], groups, ADHERENCE if scope.adherence else 0.5)
-    expected = {(rate.class_name, rate.concept): rate.expected for rate in rates}
+    by_words = {name for name, record in records.items() if record.basis != "labels" and name not in checked}
+    rates = [dataclasses.replace(rate, basis="words") if rate.concept in by_words else rate for rate in rates]
+    expected = {(rate.class_name, rate.concept): rate.expected or 0.0 for rate in rates}
     return Audit(
         model=str(scope.images) if files else inspection.model.name,
         against=against.model.name if against else None,
-        method=inspection.method,
+        method=inspection.reader.method,
         variant=trained.config.variant,
         adherence=scope.adherence,
         steps=inspection.sampling.steps,
         guidance=inspection.sampling.guidance,
         reader={
-            name: Trust(s.accuracy, s.majority, s.images, verified=name in checked)
+            name: Trust.of(s, "labels" if name in checked else records[name].basis, verified=name in checked)
             for name, s in (held_out | checked).items()
         },
         rates=rates,

@@ -16,9 +16,9 @@ def disagreements(observed: Probabilities, expected: Probabilities, unlikely: fl
 
 
 def diagnose(reading: Interpretation, expected: Probabilities, unlikely: float = UNLIKELY) -> Diagnosis:
-    return Diagnosis(
-        **vars(reading), expected=expected, disagreements=disagreements(reading.concepts, expected, unlikely)
-    )
+    """Nothing is flagged in an image on which the reader abstained."""
+    flagged = [] if reading.abstained else disagreements(reading.concepts, expected, unlikely)
+    return Diagnosis(**vars(reading), expected=expected, disagreements=flagged)
 
 
 def debug(

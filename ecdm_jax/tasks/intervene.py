@@ -68,7 +68,7 @@ def intervene(
         raise InputError("Say what to change: --set NAME=VALUE, --sweep NAME, or --class to correct what debug flags.")
     list(canvas_batches(trained, images, options.mask))  # a mask that does not fit is refused before any work
     plans = []
-    readings = inspection.read(images, instructions)
+    readings = inspection.read(images, instructions).probabilities
     for example, (y, requests, reading) in enumerate(zip(instructions, asked, readings, strict=True)):
         for changes in requests or [_corrections(trained, y, reading)]:
             if options.regenerate:
@@ -155,7 +155,7 @@ def _read_back(
     inspection: Inspection, images: Sequence[Picture], plans: list[Plan], made: list[Image.Image]
 ) -> list[Intervention]:
     trained, named = inspection.trained, inspection.trained.vocabulary.named
-    readings = inspection.read(made, [plan.instruction for plan in plans])
+    readings = inspection.read(made, [plan.instruction for plan in plans]).probabilities
     return [
         Intervention(
             image=image,

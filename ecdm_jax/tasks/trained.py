@@ -11,11 +11,12 @@ from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.backbone.weights import Fingerprint
 from ecdm_jax.config import Model, Sampling
 from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.encoders.opening import reopen_encoders
 from ecdm_jax.energy.gauge import Gauge
 from ecdm_jax.energy.model import ConceptModel, Constants
-from ecdm_jax.energy.reader import Reader
 from ecdm_jax.errors import InputError, check_loading
-from ecdm_jax.metrics import Score
+from ecdm_jax.readers.calibration import FittedReader
+from ecdm_jax.readers.energy import EnergyReader
 from ecdm_jax.runs import Run
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class Trained:
         preset: str | None = None,
         batch_size: int | None = None,
         backbone_loras: Sequence[str] = (),
+        encoders: Sequence[str] = (),
     ) -> None:
         check_loading(preset, batch_size)
         self.run = Run.open(run)
@@ -38,6 +40,7 @@ class Trained:
         self.vocabulary = self.run.vocabulary
         self._backbone_id, self._batch_size = backbone or self.run.backbone["id"], batch_size
         self._loras = tuple(backbone_loras)
+        self._encoders = functools.cache(lambda: reopen_encoders(self.run.backbone.get("encoders", ()), encoders))
         stored = self.run.load_step()
         if stored["step"] < self.config.steps:
             log.warning("%s has trained for only %d of its %d steps.", run, stored["step"], self.config.steps)
@@ -47,6 +50,8 @@ class Trained:
         )
         if backbone or backbone_loras:
             _ = self.backbone  # a wrong one is refused at once, even by a job that does not use it
+        if encoders:
+            self._encoders()
 
     @functools.cached_property
     def backbone(self) -> Backbone:
@@ -83,17 +88,17 @@ class Trained:
         return Diffusion.of(self.backbone)
 
     @functools.cached_property
-    def reader(self) -> Reader:
-        return Reader.from_arrays(self.run.load_calibration())
+    def fitted(self) -> FittedReader:
+        return FittedReader.from_arrays(self.run.load_calibration())
 
     @functools.cached_property
     def gauge(self) -> Gauge:
-        return Gauge(self.model, self.diffusion, self.reader.grid, self.batch_size())
+        return Gauge(self.model, self.diffusion, self.fitted.grid, self.batch_size())
 
     @functools.cached_property
-    def scores(self) -> list[Score]:
-        """The default reader's record on the test split."""
-        return Score.per_concept(self.reader.test_readings, self.reader.test_labels)
+    def reader(self) -> EnergyReader:
+        networks = self.gauge, self.backbone, self.size, self._encoders
+        return EnergyReader(self.vocabulary, self.fitted, *networks, self.run.model_labelled)
 
     @property
     def size(self) -> tuple[int, int]:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ecdm_jax.batching import in_batches
 from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Folder
 from ecdm_jax.data.sources import load_catalogue
@@ -13,22 +12,7 @@ from ecdm_jax.metrics import Score, exact_interval
 from ecdm_jax.tasks.concepts import Instruction
 from ecdm_jax.tasks.interpret import Inspection
 
-MATCHING_EXAMPLES = 64
 ENOUGH = 16  # checked cases of a concept being present, or absent
-
-
-def held_out_scores(inspection: Inspection) -> list[Score]:
-    """The run holds the default reader's record. Energy matching depends on the model, so it is scored now."""
-    trained = inspection.trained
-    if inspection.method == "calibrated":
-        return trained.scores
-    examples, chosen = trained.reader.examples, slice(MATCHING_EXAMPLES)
-    named = bool(trained.vocabulary.classes)
-    instructions = [Instruction(int(y) if named and y >= 0 else None) for y in examples.classes[chosen]]
-    latents = examples.latents[chosen].astype(np.float32)
-    read = inspection.latent_reader(instructions)
-    readings = in_batches(read, latents, np.arange(len(latents)), size=trained.batch_size(), label="Scoring the reader")
-    return Score.per_concept(readings, Labels(*(part[chosen] for part in examples.labels)))
 
 
 def checked_scores(inspection: Inspection, table: Path) -> dict[str, Score]:
@@ -47,7 +31,7 @@ def checked_scores(inspection: Inspection, table: Path) -> dict[str, Score]:
     values[:, columns], known[:, columns] = checked.labels
     names = [checked.vocabulary.classes[y] if checked.vocabulary.classes and y >= 0 else None for y in checked.classes]
     instructions = [Instruction.of(inspection.trained, name) for name in names]
-    readings = inspection.read([Path(str(picture)) for picture in checked.pictures], instructions)
+    readings = inspection.read([Path(str(picture)) for picture in checked.pictures], instructions).probabilities
     scores = Score.per_concept(readings, vocabulary.deduce(Labels(values, known)))
     return {name: score for name, score in zip(vocabulary.concepts, scores, strict=True) if score.images}
 

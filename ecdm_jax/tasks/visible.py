@@ -15,8 +15,8 @@ from PIL import Image
 
 from ecdm_jax.batching import in_batches
 from ecdm_jax.energy.inference import Evidence
-from ecdm_jax.energy.probe import Probe
 from ecdm_jax.images import fit
+from ecdm_jax.readers.probe import Probe
 from ecdm_jax.tasks.canvas import Mask, fill
 from ecdm_jax.tasks.trained import Trained
 
@@ -55,7 +55,7 @@ class VisibleReader:
         self.trained = trained
         # A pixel at the training size is hidden if any of the mask falls in it.
         self.mask = fit(Image.fromarray(mask).convert("RGB"), trained.size)[..., 0] > 32
-        examples, model = trained.reader.examples, trained.model
+        examples, model = trained.fitted.examples, trained.model
         self.usable = len(examples.latents) >= FEWEST_EXAMPLES and not self.mask.all()
         if not self.usable:
             return

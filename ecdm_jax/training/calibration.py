@@ -1,7 +1,7 @@
 """Fit the reader after training: the probe on the training split, the calibrator on its own, scores on the test."""
 
-import functools
 import logging
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +14,16 @@ from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Config
 from ecdm_jax.data.catalogue import Catalogue
 from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.encoders.cache import normalised, picture_features
+from ecdm_jax.encoders.siglip import SiglipImages, SiglipTexts
+from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.energy.gauge import Gauge, Grid
 from ecdm_jax.energy.model import ConceptModel
-from ecdm_jax.energy.probe import Probe
-from ecdm_jax.energy.reader import Calibrator, Clues, Examples, Reader, gather_clues
 from ecdm_jax.energy.space import ConceptSpace
+from ecdm_jax.readers.calibration import Calibrator, Clues, Examples, FittedReader, energy_clues
+from ecdm_jax.readers.few_labels import flatten
+from ecdm_jax.readers.outliers import SubjectProfile, Subspace
+from ecdm_jax.readers.probe import Probe
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +32,15 @@ EXAMPLES = 512
 
 
 def fit_reader(
-    config: Config, model: ConceptModel, diffusion: Diffusion, catalogue: Catalogue, latents: np.ndarray, batch: int
-) -> Reader:
+    config: Config,
+    model: ConceptModel,
+    diffusion: Diffusion,
+    catalogue: Catalogue,
+    latents: np.ndarray,
+    batch: int,
+    encoders: Sequence[ImageEncoder] = (),
+) -> FittedReader:
+    """`encoders` start with SigLIP, if it is among them."""
     limits = config.calibration
     training = catalogue.rows("train")[: limits.probe_images]
     held_out = catalogue.rows("calibration")[: limits.calibration_images]
@@ -48,9 +60,18 @@ def fit_reader(
             ENOUGH,
         )
     rows = np.concatenate([stand_ins, held_out])
-    gather = functools.partial(gather_clues, gauge, probe)
-    clues = in_batches(gather, latents[np.concatenate([rows, test])], size=batch, label="Calibrating")
+    scored = np.concatenate([rows, test])
+    clues = in_batches(lambda x: energy_clues(gauge, probe, x)[0], latents[scored], size=batch, label="Calibrating")
     clues[: len(stand_ins), :, 0] = left_out[: len(stand_ins)]
+    pixel_probe = profile = None
+    if encoders:
+        parts = _pixel_features(encoders, catalogue, training, config.data.image_size)
+        pixel_probe, left_out = Probe.fit(flatten(parts), catalogue.labels_of(training))
+        outputs = pixel_probe(flatten(_pixel_features(encoders, catalogue, scored, config.data.image_size)))
+        outputs[: len(stand_ins)] = left_out[: len(stand_ins)]
+        clues = np.concatenate([clues, outputs[..., None]], axis=-1)
+        if isinstance(siglip := encoders[0], SiglipImages):
+            profile = SubjectProfile.fit(SiglipTexts(siglip.files, siglip.dtype.name), normalised(parts[0][:, 0]))
     calibrator = fit_calibrator(model.space, model.constants.means, clues[: len(rows)], catalogue.labels_of(rows))
 
     readings, labels = calibrator(model.space, clues[len(rows) :]), catalogue.labels_of(test)
@@ -60,7 +81,21 @@ def fit_reader(
         labels = Labels(readings, readings > 0)
     kept = np.concatenate([held_out, training])[:EXAMPLES]
     examples = Examples(latents[kept].astype(np.float16), catalogue.classes[kept], catalogue.labels_of(kept))
-    return Reader(grid, probe, calibrator, examples, readings, labels, calibrated=not len(stand_ins))
+    subspace = None if profile else Subspace.fit(features[:EXAMPLES])
+    record = readings, labels, not len(stand_ins)
+    return FittedReader(grid, probe, calibrator, examples, *record, pixel_probe, profile, subspace)
+
+
+def _pixel_features(
+    encoders: Sequence[ImageEncoder], catalogue: Catalogue, rows: np.ndarray, side: int | None
+) -> list[np.ndarray]:
+    """No sharper than the training size, so that the reader's record carries over to the model's own pictures."""
+    return in_batches(
+        lambda batch: picture_features(encoders, [catalogue.pictures[row] for row in batch], side),
+        rows,
+        size=8 * encoders[0].batch_size,
+        label="Reading pixels",
+    )
 
 
 def fit_calibrator(space: ConceptSpace, means: jax.Array, clues: Clues, labels: Labels) -> Calibrator:

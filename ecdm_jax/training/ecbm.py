@@ -20,6 +20,7 @@ from ecdm_jax.config import Bottleneck, ECBMConfig
 from ecdm_jax.config.ecbm import SMALL
 from ecdm_jax.data.catalogue import Catalogue
 from ecdm_jax.data.latents import cached_latents
+from ecdm_jax.ecbm.encoded import encoded, open_transformer, scaled, scaling_of
 from ecdm_jax.ecbm.features import RESNET_SIDE, SMALL_SIDE, Extractor, jitter, open_resnet
 from ecdm_jax.ecbm.heads import CEM, HEADS, Energies
 from ecdm_jax.ecbm.search import Classifier
@@ -27,7 +28,7 @@ from ecdm_jax.ecbm.trained import IMAGES_AT_ONCE
 from ecdm_jax.energy.mixture import Mixture
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import to_pixels, to_values
+from ecdm_jax.images import to_image, to_pixels, to_values
 from ecdm_jax.training.batches import Rows, label_statistics, training_rows
 from ecdm_jax.training.step import Problem
 
@@ -94,15 +95,20 @@ def fit_trust(model: Classifier, features: np.ndarray, classes: np.ndarray, labe
 
 
 class ECBMRecipe:
-    """`config` has the ResNet's own id, and the image size filled in."""
+    """`config` has the backbone's own id, and the image size filled in."""
 
     def __init__(self, config: ECBMConfig, catalogue: Catalogue) -> None:
-        self.resnet, self.catalogue = open_resnet(config.backbone), catalogue
-        side = config.data.image_size
-        side = (RESNET_SIDE if self.resnet else SMALL_SIDE) if side is None else side
+        self.catalogue, self.transformer = catalogue, open_transformer(config.backbone)
+        self.resnet = None if self.transformer else open_resnet(config.backbone)
+        if self.transformer and config.finetune:
+            raise InputError(f"--finetune is for a ResNet. {config.backbone} stays frozen.")
+        usual = self.transformer.side if self.transformer else RESNET_SIDE if self.resnet else SMALL_SIDE
+        side = usual if config.data.image_size is None else config.data.image_size
         if not 8 <= side <= 1024:
             raise InputError(f"An image side of {side} px: use 8 to 1024.")
-        self.record, self.size = self.resnet.record if self.resnet else {"id": SMALL}, (side, side)
+        pretrained = self.transformer or self.resnet
+        self.record, self.size = pretrained.record if pretrained else {"id": SMALL}, (side, side)
+        self.scaling: dict[str, Any] = {}
         data = dataclasses.replace(config.data, image_size=side)
         self.config = dataclasses.replace(config, backbone=self.record["id"], data=data)
 
@@ -118,9 +124,15 @@ class ECBMRecipe:
         return Classifier(None, shares, means, trust, HEADS[method.head](space, len(shares), method.hidden))
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
+        if self.transformer:
+            return encoded(self.transformer, [to_image(values) for values in pixels], self.size[0], None)
         return to_pixels(pixels) if self.config.trains_backbone else self.extractor(None, pixels)
 
     def inputs(self, digests: tuple[str, str]) -> np.ndarray:
+        if self.transformer:
+            features = encoded(self.transformer, self.catalogue.pictures, self.size[0], "Encoding")
+            self.scaling = {"scaling": scaling_of(features[self.catalogue.rows("train")])}
+            return scaled(features, self.scaling["scaling"])
         frozen = self.resnet if not self.config.trains_backbone else None
         key = content_digest(frozen.tensors()) if frozen else "pixels"
         batch = IMAGES_AT_ONCE * len(hosts.local_devices())
@@ -134,7 +146,7 @@ class ECBMRecipe:
         params["head"] = jax.jit(model.head.init)(head_key, self._features(params, inputs[:1]), labels)["params"]
         frozen = (model, self.extractor if config.trains_backbone else None)
         batch_at = training_rows(self.catalogue, inputs, config.batch_size, config.seed)
-        extras = {"constants": {"class_shares": model.class_shares, "means": model.means}}
+        extras = {"constants": {"class_shares": model.class_shares, "means": model.means}} | self.scaling
         return Problem(functools.partial(total_loss, config.method), params, frozen, batch_at, extras)
 
     def _features(self, params: Any, inputs: np.ndarray) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import logging
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,11 +14,15 @@ from jaxtyping import Array
 from ecdm_jax import hosts
 from ecdm_jax.backbone.files import canonical_id
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.config import Config
+from ecdm_jax.config import ENCODERS, Config
 from ecdm_jax.config.data import concept_prompt, fill_template
 from ecdm_jax.data.catalogue import Catalogue
 from ecdm_jax.data.latents import cached_latents
 from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.encoders.files import NotDownloaded
+from ecdm_jax.encoders.opening import open_encoder
+from ecdm_jax.encoders.siglip import SiglipImages
+from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.energy.concept import concept_loss
 from ecdm_jax.energy.mapping import mapping_loss
 from ecdm_jax.energy.model import ConceptModel, Constants
@@ -25,6 +31,8 @@ from ecdm_jax.errors import InputError
 from ecdm_jax.training.batches import Rows, label_statistics, training_rows
 from ecdm_jax.training.calibration import fit_reader
 from ecdm_jax.training.step import Problem
+
+log = logging.getLogger(__name__)
 
 
 class Batch(NamedTuple):
@@ -64,12 +72,27 @@ def total_loss(
     return concept + model.method.mapping_weight * mapping, {"concept_loss": concept, "mapping_loss": mapping}
 
 
+def _reader_encoders(models: Sequence[str]) -> list[ImageEncoder]:
+    """SigLIP first. Training can do without the default encoders, so it goes on where they cannot be downloaded."""
+    try:
+        encoders = [open_encoder(model, "--calibration.encoders") for model in models]
+        for encoder in encoders:
+            encoder.download()
+    except NotDownloaded as error:
+        if tuple(models) != ENCODERS:
+            raise
+        log.warning("%s\nThis run's reader will use the energy alone, which is less accurate on photographs.", error)
+        return []
+    return sorted(encoders, key=lambda encoder: not isinstance(encoder, SiglipImages))
+
+
 class ECDMRecipe:
     """`config` has the backbone's own id, and the image size filled in."""
 
     def __init__(self, config: Config, catalogue: Catalogue) -> None:
         options: dict[str, Any] = {"loras": config.backbone_lora, "recompute": config.recompute}
         self.backbone = Backbone(config.backbone, config.precision, config=config.backbone_config, **options)
+        self.encoders = _reader_encoders(config.calibration.encoders)
         self.catalogue, self.size = catalogue, self.backbone.image_size(config.data.image_size)
         self.config = dataclasses.replace(
             config,
@@ -77,8 +100,9 @@ class ECDMRecipe:
             backbone_config=config.backbone_config and canonical_id(config.backbone_config),
             backbone_lora=tuple(map(str, self.backbone.loras)),
             data=dataclasses.replace(config.data, image_size=self.size[0]),
+            calibration=dataclasses.replace(config.calibration, encoders=tuple(each.id for each in self.encoders)),
         )
-        self.record = self.backbone.record
+        self.record = self.backbone.record | {"encoders": [encoder.record for encoder in self.encoders]}
 
     @functools.cached_property
     def model(self) -> ConceptModel:
@@ -106,4 +130,5 @@ class ECDMRecipe:
         known_to_fit = self.config.batch_size // (2 * self.config.accumulate * jax.process_count())
         batch = max(len(hosts.local_devices()), min(self.backbone.batch_size(self.size), known_to_fit))
         model = self.model.replace(params=jax.device_put(params))
-        return fit_reader(self.config, model, Diffusion.of(self.backbone), self.catalogue, latents, batch).to_arrays()
+        diffusion = Diffusion.of(self.backbone)
+        return fit_reader(self.config, model, diffusion, self.catalogue, latents, batch, self.encoders).to_arrays()

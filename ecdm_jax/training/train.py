@@ -6,22 +6,24 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jax
 from filelock import FileLock, Timeout
 
 from ecdm_jax import hosts
 from ecdm_jax.backbone.weights import Fingerprint
-from ecdm_jax.config import Config, ECBMConfig
+from ecdm_jax.config import ENCODERS, Config, ECBMConfig, Folder
 from ecdm_jax.config.training import differences
 from ecdm_jax.data import diagnosis
 from ecdm_jax.data.catalogue import SPLITS, Catalogue
 from ecdm_jax.data.latents import content_digests
-from ecdm_jax.data.sources import load_catalogue
 from ecdm_jax.errors import InputError
+from ecdm_jax.outputs import save_csv
 from ecdm_jax.runs import Run
 from ecdm_jax.training.ecbm import ECBMRecipe
 from ecdm_jax.training.ecdm import ECDMRecipe
+from ecdm_jax.training.labelling import label_rows, labelled_catalogue
 from ecdm_jax.training.loop import optimise
 
 log = logging.getLogger(__name__)
@@ -31,6 +33,8 @@ MAY_DIFFER = (
     "backbone ",
     "backbone_lora ",
     "data.path ",
+    "data.encoder ",
+    "calibration.encoders ",
     "checkpoint_every ",
     "tensorboard ",
     "accumulate ",
@@ -48,12 +52,21 @@ def train(config: Config | ECBMConfig, out: str | Path) -> Run:
     earlier = _earlier_run(out)
     if earlier and earlier.config.kind != config.kind:
         raise InputError(f"{out} holds an {earlier.config.kind.upper()} run. Choose another --out.")
-    catalogue = load_catalogue(config.data)
+    if isinstance(config, Config):
+        config = _with_encoders(config, earlier)
+    catalogue = labelled_catalogue(config.data)
     if path := getattr(config.data, "path", None):  # so that evaluate finds the data from any folder
         config = replace(config, data=replace(config.data, path=str(Path(path).expanduser().resolve())))  # type: ignore[call-arg]
     recipe, digests = recipe_for(config, catalogue), content_digests(catalogue)
     counts = {split: len(catalogue.rows(split)) for split in SPLITS}
-    data = {"digest": digests[1], "images": counts, "caveats": diagnosis.entanglement(catalogue).caveats()}
+    data: dict[str, Any] = {
+        "digest": digests[1],
+        "images": counts,
+        "caveats": diagnosis.entanglement(catalogue).caveats(),
+    }
+    data["model_labelled"] = [
+        name for k, name in enumerate(catalogue.vocabulary.concepts) if catalogue.by_model[:, k].any()
+    ]
     run = Run(out, recipe.config, catalogue.vocabulary, recipe.record, data)
     if earlier:
         _require_same(earlier, run)
@@ -71,12 +84,31 @@ def train(config: Config | ECBMConfig, out: str | Path) -> Run:
         hosts.wait()
         if hosts.is_first():
             run.write()
+            if isinstance(config.data, Folder) and config.data.concept:
+                log.info(
+                    "The model's labels are in %s. To correct some, change them to 0 or 1, copy the table into the "
+                    "image folder as labels.csv, and train again with another --out.",
+                    save_csv(label_rows(catalogue), out / "labels.csv"),
+                )
         trainable = sum(array.size for array in jax.tree.leaves(problem.params))
         log.info(
             "Training %s parameters on %d images (variant: %s).", f"{trainable:,}", counts["train"], config.variant
         )
         run.save_calibration(recipe.calibrate(optimise(run, problem), inputs))
     return run
+
+
+def _with_encoders(config: Config, earlier: Run | None) -> Config:
+    """A finished run keeps the reader that it has. Words are read by the reader's encoders, unless others are named."""
+    encoders = config.calibration.encoders
+    if isinstance(config.data, Folder) and config.data.concept and not config.data.encoder and encoders != ENCODERS:
+        config = replace(config, data=replace(config.data, encoder=encoders))
+    if earlier and earlier.finished and earlier.config.steps == config.steps:
+        if encoders and not earlier.config.calibration.encoders:
+            hint = "This run's reader uses no encoders. To add them, move %s away and give this command again."
+            log.info(hint, earlier.folder / "checkpoints" / f"calibration-{config.steps}")
+        return replace(config, calibration=replace(config.calibration, encoders=()))
+    return config
 
 
 @contextlib.contextmanager

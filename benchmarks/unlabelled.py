@@ -1,0 +1,41 @@
+"""A faces run that was trained from words alone, beside the run that had labels.
+
+Both are asked for the true attributes of held-out faces. The judge learned from the true labels, and shares no
+weights with the encoders that labelled the pictures.
+"""
+
+import numpy as np
+from measuring import report
+from worlds import World
+
+from ecdm_jax.evaluation.estimates import agreement, rate
+from ecdm_jax.evaluation.jobs import mean_auroc
+from ecdm_jax.tasks.drawing import Painter
+from ecdm_jax.training.labelling import labelled_catalogue
+
+IMAGES = 384
+
+
+def main() -> None:
+    labelled, unlabelled = World("faces"), World("unlabelled-faces")
+    rows = labelled.data.rows("test")[:IMAGES]
+    asked, guessed = labelled.data.labels_of(rows), labelled_catalogue(unlabelled.config.data)
+    place = {picture.name: row for row, picture in enumerate(guessed.pictures)}
+    soft = guessed.labels.values[[place[labelled.data.pictures[row].name] for row in rows]]
+    report("the model's labels", accuracy=rate(agreement(soft, asked))[:3], auroc=mean_auroc(soft, asked))
+    for world in (labelled, unlabelled):
+        trained = world.trained
+        painter = Painter.of(trained, trained.sampling(), seed=0)
+        seen = labelled.judge.concepts(
+            painter.pictures(painter.from_concepts(trained, asked.values, np.arange(IMAGES)))
+        )
+        report(
+            world.name,
+            as_asked=rate(agreement(seen, asked))[:3],
+            as_asked_of_another_face=rate(agreement(np.roll(seen, 1, axis=0), asked))[0],
+            each=trained.vocabulary.named(((seen > 0.5) == asked.values).mean(0)),
+        )
+
+
+if __name__ == "__main__":
+    main()

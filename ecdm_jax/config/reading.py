@@ -1,0 +1,5 @@
+"""The frozen encoders that read pictures as pixels."""
+
+SIGLIP = "google/siglip2-base-patch16-224"
+DINOV2 = "facebook/dinov2-small"
+ENCODERS = (SIGLIP, DINOV2)

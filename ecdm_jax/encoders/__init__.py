@@ -1,0 +1,1 @@
+"""Frozen encoders: pixels or words in, features out."""

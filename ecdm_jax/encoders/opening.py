@@ -1,0 +1,47 @@
+"""Open an encoder by name, whichever family it is of."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ecdm_jax.backbone.weights import Fingerprint
+from ecdm_jax.encoders.dinov2 import Dinov2
+from ecdm_jax.encoders.files import EncoderFiles
+from ecdm_jax.encoders.siglip import SiglipImages
+from ecdm_jax.encoders.vision import ImageEncoder
+from ecdm_jax.errors import InputError
+
+FAMILIES: dict[str, Callable[[EncoderFiles, str], ImageEncoder]] = {"siglip": SiglipImages, "dinov2": Dinov2}
+PRECISION = "bfloat16"  # on a CPU too: half the memory, and faster where it has bfloat16 instructions
+
+
+def family(files: EncoderFiles) -> str:
+    return str(files.config("config.json").get("model_type"))
+
+
+def open_encoder(model: str, flag: str = "--encoder", precision: str = PRECISION) -> ImageEncoder:
+    """`model` is a hub id or a folder. `flag` is the option that names it, for error messages."""
+    files = EncoderFiles(model, flag)
+    if family(files) not in FAMILIES:
+        raise InputError(
+            f"{model} is a {family(files)} model. {flag} takes DINOv2, or SigLIP 2 at a fixed resolution (not NaFlex)."
+        )
+    return FAMILIES[family(files)](files, precision)
+
+
+def reopen_encoders(records: Sequence[Mapping[str, Any]], moved: Sequence[str]) -> list[ImageEncoder]:
+    """The encoders that a run was fitted on. Each of `moved` takes the place of the one whose weights it has."""
+
+    def fits(encoder: ImageEncoder, record: Mapping[str, Any]) -> bool:
+        return Fingerprint(**record["fingerprint"]).matches(Fingerprint(**encoder.record["fingerprint"]))
+
+    given = [open_encoder(model) for model in moved]
+    used = " and ".join(record["id"] for record in records) or "no encoder"
+    if stranger := next((each for each in given if not any(fits(each, record) for record in records)), None):
+        raise InputError(f"This run reads with {used}, and {stranger.id} has other weights.")
+    encoders = []
+    for record in records:
+        encoder = next((each for each in given if fits(each, record)), None) or open_encoder(record["id"])
+        if not fits(encoder, record):
+            raise InputError(f"The weights of {encoder.id} have changed since this run was trained. Pass --encoder.")
+        encoders.append(encoder)
+    return encoders

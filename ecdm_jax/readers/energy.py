@@ -1,0 +1,94 @@
+"""A run's default reader: slopes of the concept energy and linear probes, combined into calibrated probabilities."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+from flax import serialization
+
+from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.batching import in_batches
+from ecdm_jax.concepts import Vocabulary
+from ecdm_jax.data.catalogue import open_picture
+from ecdm_jax.encoders.cache import Pictures, normalised, picture_features
+from ecdm_jax.encoders.vision import ImageEncoder
+from ecdm_jax.energy.gauge import Gauge
+from ecdm_jax.images import fit, to_values
+from ecdm_jax.metrics import Score
+from ecdm_jax.readers.calibration import FittedReader, Latents, energy_clues
+from ecdm_jax.readers.few_labels import flatten
+from ecdm_jax.readers.interface import WHAT_IT_SHOWS, Reading, Record, read_in_batches, with_off_subject
+from ecdm_jax.readers.outliers import Subspace
+from ecdm_jax.readers.screening import screen
+from ecdm_jax.storage import array_digest, cached, digest
+
+SUBSPACE_EXAMPLES = 256
+
+
+def encode_and_screen(backbone: Backbone, size: tuple[int, int], pictures: Pictures) -> tuple[Latents, np.ndarray]:
+    """The latents of the pictures' centres, and whether each picture is blank or noise."""
+    crops, reasons = zip(*((fit(image, size), screen(image)) for image in map(open_picture, pictures)), strict=True)
+    return backbone.encode(to_values(np.stack(crops))), np.array(reasons)
+
+
+@dataclasses.dataclass(frozen=True)
+class EnergyReader:
+    vocabulary: Vocabulary
+    fitted: FittedReader
+    gauge: Gauge
+    backbone: Backbone
+    size: tuple[int, int]  # of the training images
+    open_encoders: Callable[[], Sequence[ImageEncoder]]  # SigLIP comes first
+    model_labelled: Collection[str]
+    method: str = "calibrated"
+    question: str = WHAT_IT_SHOWS
+
+    def records(self, measure: bool = False) -> list[Record]:
+        """On the run's test split."""
+        scores = Score.per_concept(self.fitted.test_readings, self.fitted.test_labels)
+        return [
+            Record("model-labelled", score)
+            if name in self.model_labelled
+            else Record("labels", score, self.fitted.calibrated)
+            for name, score in zip(self.vocabulary.concepts, scores, strict=True)
+        ]
+
+    def read(self, pictures: Pictures, prompts: Sequence[str] | None = None) -> Reading:
+        fitted = self.fitted
+
+        def read_batch(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            batch = [pictures[row] for row in rows]
+            latents, reasons = encode_and_screen(self.backbone, self.size, batch)
+            clues, features = energy_clues(self.gauge, fitted.probe, latents)
+            if fitted.pixel_probe:
+                clues = np.concatenate([clues, fitted.pixel_probe(flatten(self._pixel_features(batch)))[..., None]], -1)
+            reasons = with_off_subject(reasons, self.off_subject(batch, features))
+            return fitted.calibrator(self.gauge.model.space, clues), reasons
+
+        return read_in_batches(read_batch, len(pictures), self.gauge.batch_size)
+
+    def off_subject(self, pictures: Pictures, features: np.ndarray) -> np.ndarray:
+        """By SigLIP if the run has it, and otherwise by the UNet's `features`."""
+        if self.fitted.subject_profile:
+            return self.fitted.subject_profile.off_subject(normalised(self._pixel_features(pictures)[0][:, 0]))
+        return self._subspace.off_subject(features) if self._subspace else np.zeros(len(pictures), bool)
+
+    def _pixel_features(self, pictures: Pictures) -> list[np.ndarray]:
+        return picture_features(self.open_encoders(), pictures, min(self.size))
+
+    @functools.cached_property
+    def _subspace(self) -> Subspace | None:
+        """A run of format 1 stores none, so it is fitted to the run's examples, once."""
+        if self.fitted.subspace:
+            return self.fitted.subspace
+        latents = self.fitted.examples.latents[:SUBSPACE_EXAMPLES].astype(np.float32)
+
+        def write(path: Path) -> None:
+            subspace = Subspace.fit(in_batches(self.gauge.features, latents, size=self.gauge.batch_size))
+            path.write_bytes(serialization.to_bytes(subspace or {}))
+
+        name = digest([array_digest(latents), array_digest(self.fitted.probe.weights), self.backbone.record["loras"]])
+        stored = serialization.msgpack_restore(cached("subspaces", name, write).read_bytes())
+        return Subspace(**stored) if stored else None

@@ -1,0 +1,54 @@
+"""What a person needs to check a reader that was given words: its extreme pictures, and a table to fill in."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from ecdm_jax.data.label_tables import CHOSEN_AS
+from ecdm_jax.outputs import save_csv
+from ecdm_jax.report.tables import Table
+from ecdm_jax.tasks.labelling import extremes, worth_labelling
+from ecdm_jax.tasks.results import Interpretation
+
+MOST_CONCEPTS = 64  # whose pictures a report shows
+
+
+def page_content(results: Sequence[Interpretation]) -> dict[str, Any]:
+    return {
+        "note": calibration_note(results),
+        "accuracy": accuracy_table(results[0]),
+        "examples": {concept: extremes(results, concept) for concept in list(results[0].concepts)[:MOST_CONCEPTS]},
+        "skipped": [result for result in results if result.abstained],
+    }
+
+
+def calibration_note(results: Sequence[Interpretation]) -> str | None:
+    """A warning, unless the probabilities are calibrated."""
+    if any(result.calibrated for result in results):
+        return None
+    if not (words := [name for name, basis in results[0].basis.items() if basis == "words"]):
+        return "Not calibrated yet: that takes 16 labels of each concept, with at least 4 of either value."
+    which = "" if len(words) == len(results[0].basis) else f" ({', '.join(words)})"
+    return (
+        f"Read from words alone{which}, so not calibrated. Words are near perfect for some concepts and backwards for "
+        "others: check each concept's highest, middle and lowest pictures."
+    )
+
+
+def accuracy_table(result: Interpretation) -> Table | None:
+    """None where no concept has been scored."""
+    intervals = {name: ends and f"{ends[0]:.2f} to {ends[1]:.2f}" for name, ends in result.accuracy_intervals.items()}
+    rows = [(name, accuracy, intervals[name]) for name, accuracy in result.accuracy.items()]
+    title, header = "Accuracy on held-out labels, by cross-validation", ("concept", "accuracy", "95% interval")
+    return Table.of(title, header, rows) if any(intervals.values()) else None
+
+
+def save_next_labels(results: Sequence[Interpretation], labelled: Collection[Path], folder: Path) -> Path | None:
+    """A table that `--labels` takes once it is filled in. None if every picture has a label."""
+    if not (chosen := worth_labelling(results, set(labelled))):
+        return None
+    names = list(results[0].concepts)
+    paths = {Path(os.path.relpath(path, folder.resolve())).as_posix(): reason for path, reason in chosen.items()}
+    rows = ([path, *[""] * len(names), reason] for path, reason in paths.items())
+    return save_csv([["image", *names, CHOSEN_AS], *rows], folder / "label-next.csv")
