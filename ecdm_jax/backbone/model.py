@@ -21,7 +21,7 @@ from ecdm_jax.backbone.single_file import SingleFile
 from ecdm_jax.backbone.tensors import content_digest, folder_tensors
 from ecdm_jax.backbone.unet import UNet, unet_port
 from ecdm_jax.backbone.vae import VAE, vae_port
-from ecdm_jax.backbone.weights import Fingerprint, load_params
+from ecdm_jax.backbone.weights import Fingerprint, load_params, resolve_precision
 from ecdm_jax.batching import in_batches
 from ecdm_jax.errors import InputError
 from ecdm_jax.storage import digest
@@ -57,8 +57,7 @@ class Backbone:
         embeddings: Sequence[str] = (),
         recompute: bool = False,
     ) -> None:
-        if precision == "auto":
-            precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        precision = resolve_precision(precision)
         self.id, self.dtype, self.recompute = files.canonical_id(model), jnp.dtype(precision), recompute
         self.folder = self._weights = files.locate(model)
         self._file = SingleFile(self._weights) if self._weights.is_file() else None

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
@@ -18,6 +19,13 @@ from ecdm_jax.errors import InputError
 FINGERPRINT_VALUES = 16_384  # read from the start of each tensor, so that a fingerprint takes well under a second
 
 Updates = Mapping[str, Sequence[Callable[[], np.ndarray]]]  # what to add to a tensor
+
+
+def resolve_precision(precision: str) -> str:
+    """The precision "auto" is float32 on a CPU, since many have no bfloat16 instructions, and bfloat16 elsewhere."""
+    if precision != "auto":
+        return precision
+    return "float32" if jax.default_backend() == "cpu" else "bfloat16"
 
 
 def load_params(tensors: Tensors, template: Any, dtype: Any, where: object, updates: Updates | None = None) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ecdm_jax.backbone.weights import Fingerprint
+from ecdm_jax.backbone.weights import Fingerprint, resolve_precision
 from ecdm_jax.encoders.dinov2 import Dinov2
 from ecdm_jax.encoders.files import EncoderFiles
 from ecdm_jax.encoders.siglip import SiglipImages
@@ -11,21 +11,20 @@ from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.errors import InputError
 
 FAMILIES: dict[str, Callable[[EncoderFiles, str], ImageEncoder]] = {"siglip": SiglipImages, "dinov2": Dinov2}
-PRECISION = "bfloat16"  # on a CPU too: half the memory, and faster where it has bfloat16 instructions
 
 
 def family(files: EncoderFiles) -> str:
     return str(files.config("config.json").get("model_type"))
 
 
-def open_encoder(model: str, flag: str = "--encoder", precision: str = PRECISION) -> ImageEncoder:
+def open_encoder(model: str, flag: str = "--encoder", precision: str = "auto") -> ImageEncoder:
     """`model` is a hub id or a folder. `flag` is the option that names it, for error messages."""
     files = EncoderFiles(model, flag)
     if family(files) not in FAMILIES:
         raise InputError(
             f"{model} is a {family(files)} model. {flag} takes DINOv2, or SigLIP 2 at a fixed resolution (not NaFlex)."
         )
-    return FAMILIES[family(files)](files, precision)
+    return FAMILIES[family(files)](files, resolve_precision(precision))
 
 
 def reopen_encoders(records: Sequence[Mapping[str, Any]], moved: Sequence[str]) -> list[ImageEncoder]:

@@ -9,7 +9,7 @@ from ecdm_jax.batching import in_batches
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config.reading import DINOV2, SIGLIP
 from ecdm_jax.encoders.cache import Pictures, normalised, picture_features
-from ecdm_jax.encoders.opening import PRECISION, open_encoder
+from ecdm_jax.encoders.opening import open_encoder
 from ecdm_jax.encoders.siglip import SiglipImages, SiglipTexts
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.errors import InputError
@@ -45,7 +45,7 @@ class PixelReader:
         self, vocabulary: Vocabulary, subject: str | None, encoders: Sequence[ImageEncoder], side: int | None = None
     ) -> None:
         self.vocabulary, self.encoders, self.side, self.method = vocabulary, encoders, side, "words"
-        self.words = Words(SiglipTexts(encoders[0].files, PRECISION), vocabulary, subject)
+        self.words = Words(SiglipTexts(encoders[0].files, encoders[0].dtype.name), vocabulary, subject)
         self._fit: FewLabels | None = None
         self._profile: SubjectProfile | None = None  # with no subject in words, the labelled pictures show it
         self._records = [Record("words")] * len(vocabulary.concepts)
