@@ -1,4 +1,4 @@
-"""ECBM beside CEM and CBM on real photographs, over frozen ResNet-50 features.
+"""ECBM beside CEM and CBM on real photographs, over frozen features: classifiers.py cub|celeba [BACKBONE]
 
 Every head tries the same settings, and keeps the one that does best on the calibration split by the sum of the
 slides' three metrics. Three seeds of that one are then scored on the test split.
@@ -7,6 +7,7 @@ slides' three metrics. Three seeds of that one are then scored on the test split
 import dataclasses
 import itertools
 import sys
+from pathlib import Path
 
 import numpy as np
 from measuring import report, shared
@@ -27,8 +28,8 @@ SETTINGS = list(itertools.product((200, 600), (1e-3, 3e-3), (0.3, 0.7)))  # step
 SEEDS = (0, 1, 2)
 
 
-def main(name: str) -> None:
-    base = load_config(f"ecbm_{name}")
+def main(name: str, backbone: str = "auto") -> None:
+    base = dataclasses.replace(load_config(f"ecbm_{name}"), backbone=backbone).with_backbone_chosen()
     base = dataclasses.replace(
         base, data=dataclasses.replace(base.data, path=str(shared(f"data/{ARCHIVES[name]}.tar.gz")))
     )
@@ -42,7 +43,7 @@ def main(name: str) -> None:
     def fitted(head: str, setting: tuple[int, float, float], seed: int, preset: str | None = None) -> TrainedClassifier:
         steps, rate, dropout = setting
         changes = {"optimiser": Optimiser(rate, weight_decay=0.1), "method": Bottleneck(head, dropout=dropout)}
-        folder = RUNS / "classifiers" / "-".join(map(str, (name, head, *setting, seed)))
+        folder = RUNS / "classifiers" / Path(base.backbone).name / "-".join(map(str, (name, head, *setting, seed)))
         return TrainedClassifier(
             train(dataclasses.replace(base, steps=steps, seed=seed, **changes), folder).folder, preset=preset
         )
@@ -74,4 +75,4 @@ def main(name: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""ECBM on CUB-200-2011's 112 concepts, with frozen ResNet-50 features.
+"""ECBM on CUB-200-2011's 112 concepts, with frozen SigLIP 2 features.
 
     python train.py --config configs/ecbm_cub.py [--data.path CUB_200_2011.tgz]
 
@@ -7,4 +7,4 @@ It takes ECDM's 20 species. docs/ecbm.md has the command for all 200 with fine-t
 
 from ecdm_jax.config import CUB, ECBMConfig
 
-config = ECBMConfig(data=CUB())
+config = ECBMConfig(data=CUB(), backbone="auto")

@@ -1,4 +1,4 @@
-"""ECBM on your own images, with frozen ResNet-50 features. A CPU is enough.
+"""ECBM on your own images, with frozen SigLIP 2 features. A CPU is enough.
 
     python train.py --config configs/ecbm_folder.py --data.path photos/
 
@@ -7,4 +7,4 @@ docs/data.md describes the table of labels.
 
 from ecdm_jax.config import ECBMConfig, Folder
 
-config = ECBMConfig(data=Folder())
+config = ECBMConfig(data=Folder(), backbone="auto")

@@ -17,6 +17,7 @@ import pytest  # noqa: E402
 jaxtyping.install_import_hook("ecdm_jax", "shapes.checked")
 
 import toy  # noqa: E402
+import toy_encoders  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -68,6 +69,16 @@ def real_configs(shared, tmp_path_factory):
 @pytest.fixture(scope="session")
 def toy_backbone(tmp_path_factory):
     return toy.write_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    return toy_encoders.write_siglip(tmp_path_factory.mktemp("siglip"))
+
+
+@pytest.fixture(scope="session")
+def dinov2(tmp_path_factory):
+    return toy_encoders.write_dinov2(tmp_path_factory.mktemp("dinov2"))
 
 
 @pytest.fixture(scope="session")

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ecdm_jax.config.reading import SIGLIP
 from ecdm_jax.config.training import Optimiser, Training
 from ecdm_jax.errors import require_range
 
-SMALL = "builtin:small"
+SMALL, RESNET, AUTO = "builtin:small", "microsoft/resnet-50", "auto"
 OPTIMISER = Optimiser(learning_rate=1e-3, weight_decay=0.1)
 
 
@@ -41,8 +42,9 @@ class ECBMConfig(Training):
     batch_size: int = 64
     checkpoint_every: int = 1000
     optimiser: Optimiser = OPTIMISER
-    backbone: str = "microsoft/resnet-50"
-    """F: the hub id or folder of a ResNet, SigLIP 2 or DINOv2; or builtin:small, which is trained from nothing."""
+    backbone: str = RESNET
+    """F: the hub id or folder of a ResNet, SigLIP 2 or DINOv2; or builtin:small, which is trained from nothing.
+    auto is SigLIP 2, or ResNet-50 with --finetune. A run that has started keeps its own."""
     finetune: bool = False
     """Train the ResNet too. By default it is frozen, and its features are cached."""
     method: Bottleneck = Bottleneck()
@@ -56,6 +58,12 @@ class ECBMConfig(Training):
         """A baseline's name; or default, or paper for the slides' search."""
         ours = "default" if self.method.search == "posterior" else "paper"
         return ours if self.method.head == "ecbm" else self.method.head
+
+    def with_backbone_chosen(self, earlier: str | None = None) -> "ECBMConfig":
+        """Resolve auto. `earlier` is the backbone of the run that is being continued."""
+        if self.backbone != AUTO:
+            return self
+        return replace(self, backbone=earlier or (RESNET if self.finetune else SIGLIP))
 
     def with_paper_preset(self) -> "ECBMConfig":
         return replace(self, method=replace(self.method, search="descent"))

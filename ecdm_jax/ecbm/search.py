@@ -18,13 +18,15 @@ from ecdm_jax.programs import per_image
 Answer = tuple[Float[Array, " concepts"], Float[Array, " classes"]]
 
 DESCENT_GLOBAL_WEIGHT = 0.01  # the authors' own
+MATCHING_STEPS = 4
+SUREST = 1e-3  # marginals are matched up to this distance from 0 and 1
 
 
 class Classifier(struct.PyTreeNode):
     params: Any
     class_shares: Float[Any, " classes"]
     means: Float[Any, " concepts"]
-    trust: Float[Any, " 2"]  # the weights of the concept and class energies in Eq. 7, beside a global weight of 1
+    trust: Float[Any, " 3"]  # the weights of the concept and class energies in Eq. 7, and the step size for matching
     head: Head = struct.field(pytree_node=False)
 
     def logits(self, features: Features, settings: Labels) -> Logits:
@@ -41,15 +43,28 @@ class Classifier(struct.PyTreeNode):
 
         The concept energy is normalised within each class. It sees the same features as the class energy, and has no
         more to say about the class until a concept is corrected.
+
+        A concept's logit also reflects the concepts that go with it, which the global energy would count again. So a
+        few fixed-point steps adjust the concept energy, to bring the joint's marginals towards those logits.
         """
-        for_concepts = self.trust[0] * (concept_logits - self.head.space.to_logits(jnp.asarray(self.means)))
+        to_logits, prior_log_sums = self.head.space.to_logits, prior.log_sum()
         for_classes = self.trust[1] * (jax.nn.log_softmax(class_logits) - jnp.log(self.class_shares))
-        tilted = prior.replace(slopes=prior.slopes + for_concepts)
-        return tilted.replace(offsets=prior.offsets + (for_classes + prior.log_sum() - tilted.log_sum())[:, None])
+
+        def tilted(for_concepts: Array) -> Mixture:
+            mixture = prior.replace(slopes=prior.slopes + for_concepts)
+            return mixture.replace(offsets=prior.offsets + (for_classes + prior_log_sums - mixture.log_sum())[:, None])
+
+        def match(for_concepts: Array, _: None) -> tuple[Array, None]:
+            gap = wanted - to_logits(marginals(tilted(for_concepts), None)[0].clip(SUREST, 1 - SUREST))
+            return for_concepts + self.trust[2] * gap, None
+
+        wanted = to_logits(self.head.space.from_logits(concept_logits).clip(SUREST, 1 - SUREST))
+        start = self.trust[0] * (concept_logits - to_logits(jnp.asarray(self.means)))
+        return tilted(jax.lax.scan(match, start, length=MATCHING_STEPS)[0])
 
 
 @jax.jit
-def marginals(mixture: Mixture, settings: Labels) -> Answer:
+def marginals(mixture: Mixture, settings: Labels | None) -> Answer:
     """Exact, over all classes and all concept vectors that fit the settings."""
     log_sums, rates = mixture.given(settings)
     weights = jax.nn.softmax(log_sums, axis=(0, 1))

@@ -39,6 +39,7 @@ class TrainedClassifier:
         self.vocabulary, self._backbone_id = self.run.vocabulary, backbone or self.run.backbone["id"]
         self._batch_size = batch_size or IMAGES_AT_ONCE * len(hosts.local_devices())
         trust, stored, method = self.run.load_calibration()["trust"], self.run.load_step(), self.config.method
+        trust = np.pad(trust, (0, 3 - len(trust)))  # format 1 has no step size for matching
         params, constants = jax.device_put((stored["params"], stored["constants"]))
         head = HEADS[method.head](ConceptSpace.of(self.vocabulary), len(constants["class_shares"]), method.hidden)
         self.model = Classifier(params["head"], **constants, trust=trust, head=head)

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float
@@ -21,6 +21,7 @@ from ecdm_jax.storage import cache_folder, digest, write_bytes
 Pictures = Sequence[Source | Drawn]
 
 
+@runtime_checkable
 class Extractor(Protocol):
     """`prepare` turns a picture into an array of a fixed shape, and a call turns a batch of those into features."""
 

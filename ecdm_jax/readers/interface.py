@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float
@@ -36,6 +36,7 @@ class Record:
     calibrated: bool = False
 
 
+@runtime_checkable
 class ConceptReader(Protocol):
     @property
     def vocabulary(self) -> Vocabulary: ...

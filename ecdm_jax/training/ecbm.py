@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 
 CEM_CORRECTED = 0.25  # CEM trains with this share of its concepts set to their labels
 CALIBRATION_IMAGES = 512
+TRUST_BOUNDS = ((0, 2), (0, 2), (0, 1))
 
 
 def total_loss(
@@ -69,7 +70,7 @@ def total_loss(
 
 
 def fit_trust(model: Classifier, features: np.ndarray, classes: np.ndarray, labels: Labels) -> np.ndarray:
-    """The two weights of Eq. 7 under which the calibration labels are likeliest.
+    """The weights of `Classifier.joint` under which the calibration labels are likeliest.
 
     The concepts' energies all come from one image, so they are not independent evidence, and their weight is below 1.
     """
@@ -91,13 +92,14 @@ def fit_trust(model: Classifier, features: np.ndarray, classes: np.ndarray, labe
     def in_float64(trust: np.ndarray) -> tuple[Any, ...]:
         return tuple(np.float64(x) for x in objective(trust))
 
-    return minimize(in_float64, model.trust, jac=True, method="L-BFGS-B", bounds=[(0, 2)] * 2).x.astype(np.float32)
+    return minimize(in_float64, model.trust, jac=True, method="L-BFGS-B", bounds=TRUST_BOUNDS).x.astype(np.float32)
 
 
 class ECBMRecipe:
     """`config` has the backbone's own id, and the image size filled in."""
 
     def __init__(self, config: ECBMConfig, catalogue: Catalogue) -> None:
+        config = config.with_backbone_chosen()
         self.catalogue, self.transformer = catalogue, open_transformer(config.backbone)
         self.resnet = None if self.transformer else open_resnet(config.backbone)
         if self.transformer and config.finetune:
@@ -120,7 +122,7 @@ class ECBMRecipe:
     def model(self) -> Classifier:
         space, method = ConceptSpace.of(self.catalogue.vocabulary), self.config.method
         shares, means, _ = label_statistics(space, self.catalogue)
-        trust = np.array([len(space.traits) ** -0.5, 0.5], np.float32)  # until it is fitted
+        trust = np.array([len(space.traits) ** -0.5, 0.5, 0], np.float32)  # until it is fitted
         return Classifier(None, shares, means, trust, HEADS[method.head](space, len(shares), method.hidden))
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:

@@ -54,6 +54,8 @@ def train(config: Config | ECBMConfig, out: str | Path) -> Run:
         raise InputError(f"{out} holds an {earlier.config.kind.upper()} run. Choose another --out.")
     if isinstance(config, Config):
         config = _with_encoders(config, earlier)
+    elif earlier and earlier.steps:
+        config = config.with_backbone_chosen(earlier.backbone["id"])
     catalogue = labelled_catalogue(config.data)
     if path := getattr(config.data, "path", None):  # so that evaluate finds the data from any folder
         config = replace(config, data=replace(config.data, path=str(Path(path).expanduser().resolve())))  # type: ignore[call-arg]
