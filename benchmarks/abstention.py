@@ -1,6 +1,6 @@
 """How often each reader sets blank, noise and off-subject pictures apart, and how often it does so to real ones.
 
-None of these pictures played a part in choosing the thresholds.
+The blank, noise and object pictures are new. Of the real ones, some of CUB's also served to choose the thresholds.
 """
 
 import csv
@@ -68,10 +68,10 @@ def main() -> None:
     unreadable = {kind.__name__: [kind(index) for index in range(COUNT)] for kind in (blank, noise)}
     worlds = {name: World(name) for name in ("birds", "faces", "cub")}
     real: dict[str, Pictures] = {
-        name: [world.data.pictures[row] for row in world.data.rows("test")[-2 * COUNT :]]
+        name: [world.data.pictures[row] for row in world.data.rows("test")[: 2 * COUNT]]
         for name, world in worlds.items()
     }
-    real["birds"] = worlds["birds"].images(worlds["birds"].data.rows("test")[-2 * COUNT :])
+    real["birds"] = worlds["birds"].images(worlds["birds"].data.rows("test")[: 2 * COUNT])
     things, (concepts, faces, values) = objects(), sorted_faces()
     others = {"birds": real["cub"][:COUNT], "faces": real["cub"][:COUNT], "cub": faces[:COUNT]}
     sets = {name: unreadable | {"objects": things, "other": others[name], "real": real[name]} for name in worlds}

@@ -2,8 +2,8 @@
 
 python benchmarks/reading.py occupations|faces
 
-The reader's prompts and thresholds were chosen on the even-numbered occupations and on the second thousand faces.
-The scores here are on the other halves.
+The reader's prompts and thresholds were chosen on each occupation's even-numbered pictures, and on the second thousand
+faces. The held-out scores are on the other halves.
 """
 
 import csv
