@@ -13,7 +13,7 @@ import numpy as np
 from measuring import report, shared
 from PIL import Image
 from reading import sorted_faces
-from worlds import World
+from setups import World
 
 from ecdm_jax import Reader
 from ecdm_jax.data.archives import unpacked

@@ -4,14 +4,14 @@ import dataclasses
 
 import numpy as np
 from measuring import report, shared
-from worlds import World
+from setups import World
 
 from ecdm_jax import ECDM
+from ecdm_jax.audit.findings import assess
 from ecdm_jax.data import sketchbirds
+from ecdm_jax.tasks.common.loaded_run import Trained
 from ecdm_jax.tasks.debug import disagreements
-from ecdm_jax.tasks.findings import assess
 from ecdm_jax.tasks.results import Audit
-from ecdm_jax.tasks.trained import Trained
 
 PLANTED = {
     "sketchbirds": {"Ash Flycatcher": "wing", "Ember Finch": "crown", "River Kingfisher": "bill", "Royal Jay": "belly"},

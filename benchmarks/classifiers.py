@@ -11,14 +11,14 @@ from pathlib import Path
 
 import numpy as np
 from measuring import report, shared
-from worlds import RUNS
+from setups import RUNS
 
 from ecdm_jax import train
 from ecdm_jax.cli.configs import load_config
 from ecdm_jax.config import Bottleneck, Optimiser
 from ecdm_jax.data.latents import content_digests
 from ecdm_jax.data.sources import load_catalogue
-from ecdm_jax.ecbm.trained import TrainedClassifier
+from ecdm_jax.ecbm.loaded_run import TrainedClassifier
 from ecdm_jax.evaluation.classifier import baselines, classification_row, corrections, per_image
 from ecdm_jax.evaluation.estimates import mean
 from ecdm_jax.training.ecbm import ECBMRecipe

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from measuring import report
 
-from ecdm_jax.runs import Run
+from ecdm_jax.runtime.runs import Run
 
 KILLS = 30
 FLAGS = "--config demo --data.count 400 --steps 1200 --batch-size 2 --checkpoint-every 7 --calibration.timesteps 1"

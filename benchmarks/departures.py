@@ -7,19 +7,19 @@ import jax
 import numpy as np
 from mapping import model_errors
 from measuring import report
-from worlds import RUNS, World
+from setups import RUNS, World
 
 from ecdm_jax import ECDM
 from ecdm_jax.config import Config, Inference
 from ecdm_jax.config.ecdm import PAPER_METHOD
 from ecdm_jax.data.latents import content_digests
-from ecdm_jax.energy.gauge import Gauge
+from ecdm_jax.diffusion.sampler import Painter
+from ecdm_jax.energy.features import Gauge
 from ecdm_jax.energy.mapping import mapping_loss
 from ecdm_jax.evaluation.jobs import mean_auroc, reading_row
-from ecdm_jax.runs import Run
-from ecdm_jax.tasks.drawing import Painter
+from ecdm_jax.runtime.runs import Run
+from ecdm_jax.tasks.common.loaded_run import Trained
 from ecdm_jax.tasks.interpret import encode
-from ecdm_jax.tasks.trained import Trained
 from ecdm_jax.training.ecdm import Batch, ECDMRecipe, total_loss
 from ecdm_jax.training.loop import optimise
 

@@ -21,7 +21,7 @@ from measuring import report
 from transformers import Dinov2Config, Dinov2Model, SiglipConfig, SiglipModel
 
 from ecdm_jax.encoders.opening import open_encoder
-from ecdm_jax.storage import cached
+from ecdm_jax.runtime.storage import cached
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOLERANCE = {"float32": 1e-3, "bfloat16": 0.1}  # of the relative difference between the two sides' outputs

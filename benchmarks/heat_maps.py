@@ -5,7 +5,7 @@ from einops import reduce
 from measuring import report
 from parts import drawn, part
 from scipy import ndimage
-from worlds import World
+from setups import World
 
 from ecdm_jax.data import sketchbirds
 

@@ -3,7 +3,7 @@
 import numpy as np
 from measuring import report
 from PIL import Image
-from worlds import World, matrix
+from setups import World, matrix
 
 from ecdm_jax.data import sketchbirds
 

@@ -10,20 +10,20 @@ import sys
 import numpy as np
 from flops import flops
 from measuring import report
-from worlds import World
+from setups import World
 
 from ecdm_jax.backbone.vae import VAE
-from ecdm_jax.batching import in_batches
 from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Calibration
 from ecdm_jax.config.ecdm import PAPER_INFERENCE, PAPER_SAMPLING
 from ecdm_jax.data.latents import cached_latents, content_digests
-from ecdm_jax.energy.gauge import energy_slopes, linearise, probe_features
+from ecdm_jax.diffusion.sampler import Painter
+from ecdm_jax.energy.features import energy_slopes, linearise, probe_features
 from ecdm_jax.energy.matching import read_by_matching
 from ecdm_jax.evaluation.jobs import mean_auroc, reading_row
 from ecdm_jax.readers.calibration import energy_clues
+from ecdm_jax.runtime.batching import in_batches
 from ecdm_jax.tasks.concepts import Instruction
-from ecdm_jax.tasks.drawing import Painter
 from ecdm_jax.tasks.interpret import Inspection
 from ecdm_jax.training.calibration import fit_reader
 

@@ -8,7 +8,7 @@ from measuring import report
 from parts import drawn, part
 from PIL import Image
 from scipy import ndimage
-from worlds import World
+from setups import World
 
 from ecdm_jax.data import sketchbirds
 from ecdm_jax.evaluation.jobs import edit_outcomes, likeness

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 from measuring import report, shared
 from playwright.sync_api import sync_playwright
-from worlds import RUNS, World
+from setups import RUNS, World
 
 from ecdm_jax import train
 from ecdm_jax.cli.configs import load_config
 from ecdm_jax.config import CUB
-from ecdm_jax.ecbm.trained import TrainedClassifier
+from ecdm_jax.ecbm.loaded_run import TrainedClassifier
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))

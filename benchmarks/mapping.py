@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from measuring import report
-from worlds import RUNS, World, matrix
+from setups import RUNS, World, matrix
 
 from ecdm_jax import ECBM, ECDM, train
 from ecdm_jax.cli.configs import load_config

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from measuring import in_own_process, peak_memory_mb, report
-from worlds import World
+from setups import World
 
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.cli import main

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from measuring import report, shared
-from worlds import matrix
+from setups import matrix
 
 from ecdm_jax import Reader
 from ecdm_jax.concepts import Labels
@@ -21,7 +21,7 @@ from ecdm_jax.config import CelebAHQ
 from ecdm_jax.data.archives import unpacked
 from ecdm_jax.data.sources import load_catalogue
 from ecdm_jax.evaluation.jobs import mean_auroc
-from ecdm_jax.metrics import Score, auroc, calibration_error
+from ecdm_jax.readers.scoring import Score, auroc, calibration_error
 
 GROUP = {"a woman": "woman", "a man": "man"}  # each concept's column in the ratings
 TESTED, LABEL_COUNTS, DRAWS = 500, (4, 8, 16, 64, 500), 10

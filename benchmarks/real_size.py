@@ -31,7 +31,7 @@ def measure(job: str, arguments: argparse.Namespace, backbone: str) -> dict[str,
 
     from ecdm_jax import ECDM, train
     from ecdm_jax.config import Calibration, Config, Folder, Sampling
-    from ecdm_jax.storage import cached
+    from ecdm_jax.runtime.storage import cached
     from ecdm_jax.training.trial import peak_memory_gb
 
     side, count, folder = arguments.size, arguments.count, Path(f"runs/benchmarks/real-size-{arguments.size}")

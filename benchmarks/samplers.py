@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 from measuring import report
-from worlds import World
+from setups import World
 
 from ecdm_jax.evaluation.jobs import likeness
 

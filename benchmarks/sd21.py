@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from ecdm_jax.backbone.files import locate
-from ecdm_jax.storage import cached
+from ecdm_jax.runtime.storage import cached
+from ecdm_jax.weights.files import locate
 
 
 def _write(folder: Path) -> None:

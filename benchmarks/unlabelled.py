@@ -6,11 +6,11 @@ weights with the encoders that labelled the pictures.
 
 import numpy as np
 from measuring import report
-from worlds import World
+from setups import World
 
+from ecdm_jax.diffusion.sampler import Painter
 from ecdm_jax.evaluation.estimates import agreement, rate
 from ecdm_jax.evaluation.jobs import mean_auroc
-from ecdm_jax.tasks.drawing import Painter
 from ecdm_jax.training.labelling import labelled_catalogue
 
 IMAGES = 384

@@ -6,9 +6,10 @@ from typing import Any
 
 from ecdm_jax.concepts import Settings
 from ecdm_jax.config import Model
+from ecdm_jax.data.images import Images, Source, list_images, read_mask
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import Images, Source, list_images, read_mask
 from ecdm_jax.tasks.audit import Scope, audit
+from ecdm_jax.tasks.common.loaded_run import Trained
 from ecdm_jax.tasks.concepts import Instruction, concepts
 from ecdm_jax.tasks.debug import UNLIKELY, debug
 from ecdm_jax.tasks.generate import generate
@@ -16,7 +17,6 @@ from ecdm_jax.tasks.impute import impute
 from ecdm_jax.tasks.interpret import Inspection, interpret, with_heat_maps
 from ecdm_jax.tasks.intervene import Options, intervene
 from ecdm_jax.tasks.results import Audit, Diagnosis, Generated, Imputation, Interpretation, Intervention, Result
-from ecdm_jax.tasks.trained import Trained
 
 
 class ECDM:

@@ -11,8 +11,8 @@ from PIL import Image
 
 from ecdm_jax import ECDM
 from ecdm_jax.data import sketchbirds
-from ecdm_jax.outputs import save_image
 from ecdm_jax.report import figures
+from ecdm_jax.runtime.outputs import save_image
 
 run, out = sys.argv[1:]
 model, rng = ECDM.load(run), np.random.default_rng(0)

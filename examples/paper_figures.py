@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from ecdm_jax import ECDM
-from ecdm_jax.outputs import save_image
 from ecdm_jax.report import figures
+from ecdm_jax.runtime.outputs import save_image
 
 # The concepts that each figure names, in CUB's wording.
 DEBUGGED = {

@@ -8,8 +8,8 @@ from itertools import combinations
 from pathlib import Path
 
 from ecdm_jax import ECDM
-from ecdm_jax.outputs import save_image
 from ecdm_jax.report import figures
+from ecdm_jax.runtime.outputs import save_image
 
 run, out = sys.argv[1:]
 model = ECDM.load(run)

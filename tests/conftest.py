@@ -25,7 +25,7 @@ def one_device():
     import jax
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ecdm_jax.hosts.local_devices", lambda: jax.local_devices()[:1])
+        patch.setattr("ecdm_jax.runtime.hosts.local_devices", lambda: jax.local_devices()[:1])
         yield
 
 
@@ -36,7 +36,7 @@ def devices(monkeypatch):
 
     def use(count):
         assert jax.local_device_count() >= count
-        monkeypatch.setattr("ecdm_jax.hosts.local_devices", lambda: jax.local_devices()[:count])
+        monkeypatch.setattr("ecdm_jax.runtime.hosts.local_devices", lambda: jax.local_devices()[:count])
 
     return use
 

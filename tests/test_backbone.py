@@ -18,8 +18,8 @@ from ecdm_jax.backbone.convolution import convolution
 from ecdm_jax.backbone.layers import attention_kernel
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.sampler import sample_latents
 from ecdm_jax.diffusion.sampling import draw_noise, example_keys
-from ecdm_jax.tasks.drawing import sample_latents
 
 PROMPTS = ["a photo of the bird with red crown", "Ünknown words!", ""]
 UNET, VAE = "unet/diffusion_pytorch_model.safetensors", "vae/diffusion_pytorch_model.safetensors"

@@ -15,7 +15,7 @@ import toy
 
 from ecdm_jax import ECDM, train
 from ecdm_jax.config import Optimiser
-from ecdm_jax.runs import Run
+from ecdm_jax.runtime.runs import Run
 from ecdm_jax.training.ecdm import ECDMRecipe
 
 ROOT = Path(__file__).parents[1]

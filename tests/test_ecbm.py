@@ -13,10 +13,10 @@ import toy
 from transformers import ResNetConfig, ResNetForImageClassification
 
 from ecdm_jax import ECBM, InputError, train
-from ecdm_jax.backbone.resnet import MEAN, SPREAD, PretrainedResNet
 from ecdm_jax.config import Bottleneck, ECBMConfig, Folder
-from ecdm_jax.ecbm.features import Extractor
-from ecdm_jax.ecbm.trained import TrainedClassifier
+from ecdm_jax.ecbm.loaded_run import TrainedClassifier
+from ecdm_jax.encoders.convolutional import Extractor
+from ecdm_jax.encoders.resnet import MEAN, SPREAD, PretrainedResNet
 
 TILES = [toy.picture("red", 1), toy.picture("blue", 0), toy.picture("green", 1)]
 

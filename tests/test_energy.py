@@ -12,11 +12,11 @@ from ecdm_jax.energy.concept import concept_energy
 from ecdm_jax.energy.inference import Evidence, descend, weighted_vectors
 from ecdm_jax.energy.matching import read_by_matching
 from ecdm_jax.energy.space import ConceptSpace
-from ecdm_jax.metrics import auroc, calibration_error
+from ecdm_jax.readers.masked import Likelihood
 from ecdm_jax.readers.probe import PENALTIES, Probe
+from ecdm_jax.readers.scoring import auroc, calibration_error
+from ecdm_jax.tasks.common.loaded_run import Trained
 from ecdm_jax.tasks.concepts import Instruction, infer, question
-from ecdm_jax.tasks.trained import Trained
-from ecdm_jax.tasks.visible import Likelihood
 from ecdm_jax.training.calibration import fit_calibrator
 
 SETTINGS = [{}, {"light base": 0}, {"red top": 0}, {"green top": 1, "coin": 0}]

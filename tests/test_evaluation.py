@@ -13,9 +13,10 @@ import torch
 import toy
 from scipy.special import softmax
 
-from ecdm_jax.evaluation import distances, estimates, inception_file
-from ecdm_jax.evaluation.inception import inception
-from ecdm_jax.tasks.drawing import Painter
+from ecdm_jax.diffusion.sampler import Painter
+from ecdm_jax.encoders import inception_file
+from ecdm_jax.encoders.inception import inception
+from ecdm_jax.evaluation import distances, estimates
 
 RNG = np.random.default_rng(0)
 REAL, FAKE = RNG.normal(size=(300, 24)), RNG.normal(0.2, 1, (300, 24)) @ RNG.normal(0, 0.25, (24, 24))

@@ -5,7 +5,8 @@ import pytest
 import toy
 from PIL import Image, ImageCms
 
-from ecdm_jax import InputError, images
+from ecdm_jax import InputError
+from ecdm_jax.data import images
 
 PICTURE = toy.picture("red", 1, size=(16, 24))
 

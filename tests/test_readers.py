@@ -9,11 +9,11 @@ from ecdm_jax import InputError
 from ecdm_jax.audit.estimates import from_record
 from ecdm_jax.concepts import Labels
 from ecdm_jax.data import sketchbirds
-from ecdm_jax.metrics import Score, auroc, calibration_error
-from ecdm_jax.phrases import Phrase, parse_concepts
+from ecdm_jax.data.phrases import Phrase, parse_concepts
 from ecdm_jax.readers.few_labels import FewLabels
 from ecdm_jax.readers.interface import REASONS
 from ecdm_jax.readers.probe import Probe, ridge
+from ecdm_jax.readers.scoring import Score, auroc, calibration_error
 from ecdm_jax.readers.screening import screen
 
 

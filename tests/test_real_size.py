@@ -9,20 +9,20 @@ import pytest
 from flax import traverse_util
 
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.single_file import SingleFile
-from ecdm_jax.backbone.tensors import Tensor, flax_name, parameter_name
 from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.backbone.vae import VAE
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Method, Optimiser
 from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.sampler import sample_latents
 from ecdm_jax.diffusion.schedule import Schedule
-from ecdm_jax.energy.gauge import Grid, energy_slopes, linearise, probe_features
+from ecdm_jax.energy.features import Grid, energy_slopes, linearise, probe_features
 from ecdm_jax.energy.model import ConceptModel, Constants
-from ecdm_jax.tasks.drawing import sample_latents
 from ecdm_jax.training.batches import Rows
 from ecdm_jax.training.ecdm import Batch, total_loss
 from ecdm_jax.training.step import State, build_step
+from ecdm_jax.weights.single_file import SingleFile
+from ecdm_jax.weights.tensors import Tensor, flax_name, parameter_name
 
 MODELS = {"sd2": "stable-diffusion-2-1-base", "sd1": "stable-diffusion-v1-5"}
 

@@ -12,9 +12,10 @@ import pytest
 import toy
 from filelock import FileLock
 
-from ecdm_jax import ECDM, InputError, checkpoints, train
+from ecdm_jax import ECDM, InputError, train
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.runs import Run
+from ecdm_jax.runtime import checkpoints
+from ecdm_jax.runtime.runs import Run
 from ecdm_jax.training import step
 
 

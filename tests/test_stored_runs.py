@@ -12,7 +12,7 @@ import toy
 from PIL import Image
 
 from ecdm_jax import ECBM, ECDM
-from ecdm_jax.runs import FORMAT, Run
+from ecdm_jax.runtime.runs import FORMAT, Run
 from ecdm_jax.training.step import State
 
 STORED = Path(__file__).with_name("stored")

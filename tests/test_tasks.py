@@ -8,15 +8,15 @@ from PIL import Image
 from scipy.stats import binom
 
 from ecdm_jax import ECDM, InputError
+from ecdm_jax.audit import statistics as verdicts
+from ecdm_jax.audit.verification import revised
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import Method
+from ecdm_jax.data.images import to_image, to_values
 from ecdm_jax.energy.concept import concept_energy
-from ecdm_jax.images import to_image, to_values
-from ecdm_jax.metrics import Score
-from ecdm_jax.tasks import verdicts
-from ecdm_jax.tasks.canvas import fill, paste
+from ecdm_jax.readers.scoring import Score
+from ecdm_jax.tasks.editing.canvas import fill, paste
 from ecdm_jax.tasks.interpret import encode
-from ecdm_jax.tasks.verification import revised
 
 ODD = (23, 37)  # rows and columns that fit no latent grid
 

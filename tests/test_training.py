@@ -12,7 +12,7 @@ import toy
 from ecdm_jax import ECDM, InputError, train
 from ecdm_jax.cli.configs import load_config, packaged_configs
 from ecdm_jax.config import Method, Optimiser
-from ecdm_jax.runs import Run
+from ecdm_jax.runtime.runs import Run
 
 
 class Linear(nn.Module):

@@ -21,7 +21,7 @@ def write_backbone(folder, seed=0, latent_channels=3, width=24):
     from diffusers import AutoencoderKL, DDIMScheduler, UNet2DConditionModel
     from transformers import CLIPTextConfig, CLIPTextModel
 
-    from ecdm_jax.backbone.files import locate
+    from ecdm_jax.weights.files import locate
 
     torch.manual_seed(seed)
     UNet2DConditionModel(

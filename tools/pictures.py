@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 
 from ecdm_jax import ECDM
 from ecdm_jax.data import sketchbirds
-from ecdm_jax.images import read_mask
+from ecdm_jax.data.images import read_mask
 from ecdm_jax.report import figures
 
 folder, model, rng = Path("docs/pictures"), ECDM.load(sys.argv[1]), np.random.default_rng(0)

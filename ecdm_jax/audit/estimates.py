@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ecdm_jax.metrics import Score, exact_interval
+from ecdm_jax.readers.scoring import Score, exact_interval
 
 DRAWS = 4000
 

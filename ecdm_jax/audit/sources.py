@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ecdm_jax.concepts import fold
+from ecdm_jax.data.images import pictures_under
 from ecdm_jax.errors import InputError, unknown_name
-from ecdm_jax.images import pictures_under
 
 
 def pictures_by_sub_folder(folder: Path, classes: Sequence[str] = ()) -> dict[str | None, list[Path]]:

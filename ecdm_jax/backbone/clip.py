@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from ecdm_jax.backbone.files import read_config
 from ecdm_jax.backbone.transformer import ACTIVATIONS, Encoder, Part, Sizes, States
+from ecdm_jax.weights.files import read_config
 
 Ids = Int[Array, "batch tokens"]
 Added = Float[Array, "added width"] | None  # the embeddings of the ids beyond the vocabulary

@@ -12,19 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from ecdm_jax import hosts
-from ecdm_jax.backbone import files
 from ecdm_jax.backbone.clip import TextEncoder, clip_module
-from ecdm_jax.backbone.lora import Lora
 from ecdm_jax.backbone.prompts import Added, Tokenizer, read_embeddings
-from ecdm_jax.backbone.single_file import SingleFile
-from ecdm_jax.backbone.tensors import content_digest, folder_tensors
 from ecdm_jax.backbone.unet import UNet, unet_port
 from ecdm_jax.backbone.vae import VAE, vae_port
-from ecdm_jax.backbone.weights import Fingerprint, load_params, resolve_precision
-from ecdm_jax.batching import in_batches
 from ecdm_jax.errors import InputError
-from ecdm_jax.storage import digest
+from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime.batching import in_batches
+from ecdm_jax.runtime.storage import digest
+from ecdm_jax.weights import files
+from ecdm_jax.weights.loading import Fingerprint, load_params, resolve_precision
+from ecdm_jax.weights.lora import Lora
+from ecdm_jax.weights.single_file import SingleFile
+from ecdm_jax.weights.tensors import content_digest, folder_tensors
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from ecdm_jax.backbone.tensors import open_safetensors
 from ecdm_jax.errors import InputError, first_line
+from ecdm_jax.weights.tensors import open_safetensors
 
 log = logging.getLogger(__name__)
 

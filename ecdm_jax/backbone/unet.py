@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 
 from ecdm_jax.backbone import layers
 from ecdm_jax.backbone.convolution import convolution
-from ecdm_jax.backbone.ports import Options, Port
+from ecdm_jax.backbone.flax_network import Options, Port
 from ecdm_jax.errors import InputError
 
 Latents = Float[Array, "batch height width channels"]

@@ -10,8 +10,8 @@ from flax import struct
 from jaxtyping import Array, Float
 
 from ecdm_jax.backbone import layers
-from ecdm_jax.backbone.ports import Options, Port
-from ecdm_jax.programs import per_image
+from ecdm_jax.backbone.flax_network import Options, Port
+from ecdm_jax.runtime.jit import per_image
 
 OPTIONS = Options(
     passed={

@@ -7,9 +7,9 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 
-from ecdm_jax import progress
-from ecdm_jax.cli.arguments import build_parser
+from ecdm_jax.cli.flags import build_parser
 from ecdm_jax.errors import InputError
+from ecdm_jax.runtime import progress
 
 
 def main(argv: Sequence[str] | None = None) -> int:

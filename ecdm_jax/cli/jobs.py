@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 
 from ecdm_jax.cli import tables
-from ecdm_jax.cli.opening import open_model, out_folder, readable
+from ecdm_jax.cli.loading import open_model, out_folder, readable
+from ecdm_jax.data.images import read_mask, safe_name
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import read_mask, safe_name
-from ecdm_jax.outputs import save_csv, save_image, save_json
 from ecdm_jax.report import audits, records
+from ecdm_jax.runtime.outputs import save_csv, save_image, save_json
 from ecdm_jax.tasks.results import SWEEP
 
 log = logging.getLogger(__name__)

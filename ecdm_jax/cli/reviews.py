@@ -4,10 +4,10 @@ import logging
 from argparse import Namespace
 
 from ecdm_jax.cli import tables
-from ecdm_jax.cli.opening import checked_run, join_hosts, open_model, open_trained, out_folder
+from ecdm_jax.cli.loading import checked_run, join_hosts, open_model, open_trained, out_folder
 from ecdm_jax.errors import InputError, missing_extra, require_range
 from ecdm_jax.report import audits
-from ecdm_jax.runs import Run
+from ecdm_jax.runtime.runs import Run
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ def audit(arguments: Namespace) -> int:
     audits.require_unused(out)
     model, options = open_model(arguments)
     result = model.audit(images=arguments.images, **options)
-    from ecdm_jax import hosts
+    from ecdm_jax.runtime import hosts
 
     if hosts.is_first():
         with hosts.alone():
@@ -47,11 +47,11 @@ def evaluate(arguments: Namespace) -> int:
         )
     require_range(arguments, 0, 2**31 - 1, "seed")
     join_hosts(arguments)
-    from ecdm_jax import hosts
     from ecdm_jax.evaluation.classifier import evaluate_classifier
     from ecdm_jax.evaluation.evaluate import Request
     from ecdm_jax.evaluation.evaluate import evaluate as evaluate_ecdm
     from ecdm_jax.report import evaluations
+    from ecdm_jax.runtime import hosts
 
     trained, against = open_trained(arguments, run), open_trained(arguments, other) if other else None
     if run.config.kind == "ecbm":
@@ -76,7 +76,7 @@ def evaluate(arguments: Namespace) -> int:
 
 
 def fetch_inception(arguments: Namespace) -> int:
-    from ecdm_jax.evaluation.inception_file import fetch
+    from ecdm_jax.encoders.inception_file import fetch
 
     tables.say(f"The weights are in {fetch(arguments.file)}. evaluate now reports FID, KID and IS.")
     return 0

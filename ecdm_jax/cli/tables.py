@@ -18,7 +18,7 @@ from ecdm_jax.report import tables as plain
 
 if TYPE_CHECKING:
     from ecdm_jax.data.diagnosis import DataReport
-    from ecdm_jax.metrics import Score
+    from ecdm_jax.readers.scoring import Score
     from ecdm_jax.tasks.results import Audit, Diagnosis, Interpretation, Intervention, Prediction, Result
     from ecdm_jax.training.trial import Trial
 

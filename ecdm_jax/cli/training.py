@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ecdm_jax.cli import tables
 from ecdm_jax.cli.configs import load_config, with_flags
-from ecdm_jax.cli.opening import join_hosts
+from ecdm_jax.cli.loading import join_hosts
 from ecdm_jax.config import Config, ECBMConfig, Folder
 from ecdm_jax.errors import InputError
 
@@ -26,10 +26,10 @@ def _config(arguments: Namespace, flags: list[str]) -> Config | ECBMConfig:
 def train(arguments: Namespace, flags: list[str]) -> int:
     config = _config(arguments, flags)
     join_hosts(arguments)
-    from ecdm_jax import hosts
-    from ecdm_jax.metrics import Score
     from ecdm_jax.readers.calibration import FittedReader
-    from ecdm_jax.runs import RUNS
+    from ecdm_jax.readers.scoring import Score
+    from ecdm_jax.runtime import hosts
+    from ecdm_jax.runtime.runs import RUNS
     from ecdm_jax.training.train import train as train_run
 
     name = Path(arguments.config).stem + ("-paper" if arguments.preset else "")

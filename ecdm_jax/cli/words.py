@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ecdm_jax.cli import tables
-from ecdm_jax.cli.arguments import changed_flags
-from ecdm_jax.cli.opening import out_folder, readable
+from ecdm_jax.cli.flags import changed_flags
+from ecdm_jax.cli.loading import out_folder, readable
 from ecdm_jax.errors import InputError
-from ecdm_jax.outputs import check_folder, save_json
 from ecdm_jax.report import records
+from ecdm_jax.runtime.outputs import check_folder, save_json
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import zlib
 from pathlib import Path, PurePosixPath
 
 from ecdm_jax.errors import InputError, first_line
-from ecdm_jax.progress import progress
-from ecdm_jax.storage import cached, file_digest
+from ecdm_jax.runtime.progress import progress
+from ecdm_jax.runtime.storage import cached, file_digest
 
 MAX_UNPACKED_BYTES = 200 * 10**9
 

@@ -7,10 +7,10 @@ import numpy as np
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.config import AWA2
 from ecdm_jax.data.archives import find_file, read_fields, unpacked
-from ecdm_jax.data.catalogue import Catalogue, Entry, build_catalogue
+from ecdm_jax.data.dataset import Catalogue, Entry, build_catalogue
+from ecdm_jax.data.images import is_image
 from ecdm_jax.data.published import all_known, official_tables, select
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import is_image
 
 URL = "https://cvml.ista.ac.at/AwA2/AwA2-data.zip"
 

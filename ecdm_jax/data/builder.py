@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from ecdm_jax.data.catalogue import SPLITS, Catalogue, open_picture
-from ecdm_jax.images import fit
-from ecdm_jax.progress import progress
-from ecdm_jax.storage import cached
+from ecdm_jax.data.dataset import SPLITS, Catalogue, open_picture
+from ecdm_jax.data.images import fit
+from ecdm_jax.runtime.progress import progress
+from ecdm_jax.runtime.storage import cached
 
 SHARD_PIXELS, MOST_SHARDS = 2**23, 256  # TFDS holds a whole shard in memory, and keeps each shard's file open
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ecdm_jax.concepts import Labels, Vocabulary, fold
-from ecdm_jax.data.catalogue import check_size
+from ecdm_jax.data.dataset import check_size
+from ecdm_jax.data.phrases import bare
 from ecdm_jax.data.tables import Table
 from ecdm_jax.errors import InputError
-from ecdm_jax.phrases import bare
 
 UNKNOWN = {"", "?", "na", "n/a", "#n/a", "nan", "null", "unknown"}
 YES = {"yes", "y", "true", "t", "x", "✓", "✔", "☑", "ja", "oui", "sí", "wahr", "vrai", "verdadero"}

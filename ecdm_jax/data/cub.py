@@ -8,7 +8,7 @@ import numpy as np
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import CUB
 from ecdm_jax.data.archives import download, find_file, read_fields, unpacked
-from ecdm_jax.data.catalogue import Catalogue, Entry, build_catalogue
+from ecdm_jax.data.dataset import Catalogue, Entry, build_catalogue
 from ecdm_jax.data.published import all_known, official_tables, select
 from ecdm_jax.errors import InputError
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from ecdm_jax.concepts import Labels, Vocabulary
-from ecdm_jax.data.catalogue import SPLITS, Catalogue, Picture, open_picture
+from ecdm_jax.data.dataset import SPLITS, Catalogue, Picture, open_picture
 from ecdm_jax.errors import InputError
-from ecdm_jax.progress import progress
+from ecdm_jax.runtime.progress import progress
 
 
 @dataclasses.dataclass(frozen=True)

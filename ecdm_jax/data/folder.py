@@ -10,12 +10,12 @@ from pathlib import Path, PurePosixPath
 from ecdm_jax.concepts import Labels, fold
 from ecdm_jax.config import Folder
 from ecdm_jax.data.archives import unpacked
-from ecdm_jax.data.catalogue import Catalogue, Entry, build_catalogue, check_size
 from ecdm_jax.data.columns import LABELLED_BY, labels_for_words, model_cells, read_concepts
+from ecdm_jax.data.dataset import Catalogue, Entry, build_catalogue, check_size
+from ecdm_jax.data.images import images_under, is_hidden, pictures_under
+from ecdm_jax.data.phrases import parse_concepts
 from ecdm_jax.data.tables import Table, read_table
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import images_under, is_hidden, pictures_under
-from ecdm_jax.phrases import parse_concepts
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 TABLE_STEMS = ("labels", "metadata", "classes")

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Shaped
 
-from ecdm_jax.data.catalogue import Catalogue, picture_digest
-from ecdm_jax.images import to_values
-from ecdm_jax.progress import progress
-from ecdm_jax.storage import array_digest, cached, digest
+from ecdm_jax.data.dataset import Catalogue, picture_digest
+from ecdm_jax.data.images import to_values
+from ecdm_jax.runtime.progress import progress
+from ecdm_jax.runtime.storage import array_digest, cached, digest
 
 LAYOUT = 1  # raise this when the same image would be read or stored differently
 

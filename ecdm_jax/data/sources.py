@@ -5,7 +5,7 @@ from typing import Any
 
 from ecdm_jax.config import Data
 from ecdm_jax.data import awa2, celeba_hq, cub, folder, synthetic
-from ecdm_jax.data.catalogue import Catalogue
+from ecdm_jax.data.dataset import Catalogue
 
 READERS: dict[str, Callable[[Any], Catalogue]] = {
     "sketchbirds": synthetic.catalogue,

@@ -8,7 +8,7 @@ from PIL import Image
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Sketchbirds
 from ecdm_jax.data import sketchbirds
-from ecdm_jax.data.catalogue import Catalogue, Drawn, Entry, build_catalogue
+from ecdm_jax.data.dataset import Catalogue, Drawn, Entry, build_catalogue
 
 VOCABULARY = Vocabulary(
     concepts=tuple(sketchbirds.CONCEPT_NAMES),

@@ -5,10 +5,10 @@ from pathlib import Path
 import jax
 
 from ecdm_jax.concepts import Settings
-from ecdm_jax.ecbm.search import marginals
-from ecdm_jax.ecbm.trained import TrainedClassifier
+from ecdm_jax.data.images import Images, list_images
+from ecdm_jax.ecbm.loaded_run import TrainedClassifier
+from ecdm_jax.energy.ecbm_search import marginals
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import Images, list_images
 from ecdm_jax.tasks.results import Prediction, Result
 
 

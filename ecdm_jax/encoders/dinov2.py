@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ecdm_jax.backbone.tensors import Tensors
 from ecdm_jax.backbone.transformer import ACTIVATIONS, Encoder, Part, Sizes
 from ecdm_jax.encoders.files import EncoderFiles
 from ecdm_jax.encoders.vision import ImageEncoder, Patches, Pixels, summarise
+from ecdm_jax.weights.tensors import Tensors
 
 DEFAULTS = Sizes(768, 3072, 12, 12, "gelu", 1e-6, layer_scale=True)  # transformers' own
 SUPPORTED = {"model_type": ("dinov2",), "hidden_act": tuple(ACTIVATIONS), "qkv_bias": (True,), "num_channels": (3,)}

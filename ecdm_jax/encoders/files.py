@@ -4,10 +4,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from ecdm_jax.backbone.files import read_config
-from ecdm_jax.backbone.tensors import Tensors, folder_tensors
 from ecdm_jax.config.reading import DINOV2, SIGLIP
 from ecdm_jax.errors import InputError, first_line
+from ecdm_jax.weights.files import read_config
+from ecdm_jax.weights.tensors import Tensors, folder_tensors
 
 log = logging.getLogger(__name__)
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ecdm_jax.backbone.weights import Fingerprint, resolve_precision
 from ecdm_jax.encoders.dinov2 import Dinov2
 from ecdm_jax.encoders.files import EncoderFiles
 from ecdm_jax.encoders.siglip import SiglipImages
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.errors import InputError
+from ecdm_jax.weights.loading import Fingerprint, resolve_precision
 
 FAMILIES: dict[str, Callable[[EncoderFiles, str], ImageEncoder]] = {"siglip": SiglipImages, "dinov2": Dinov2}
 

@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ecdm_jax import hosts
-from ecdm_jax.backbone.tensors import Tensors
 from ecdm_jax.backbone.transformer import ACTIVATIONS, MLP, Encoder, Linear, Part, Sizes, States, attend, matmul
-from ecdm_jax.backbone.weights import Fingerprint, load_params
 from ecdm_jax.encoders.files import EncoderFiles
 from ecdm_jax.encoders.vision import ImageEncoder, Network, Patches, Pixels, summarise
 from ecdm_jax.errors import InputError, first_line
-from ecdm_jax.storage import digest, file_digest
+from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime.storage import digest, file_digest
+from ecdm_jax.weights.loading import Fingerprint, load_params
+from ecdm_jax.weights.tensors import Tensors
 
 DEFAULTS = Sizes(768, 3072, 12, 12, "gelu_pytorch_tanh", 1e-6)  # transformers' own
 INNER_DEPTHS = (2 / 3, 5 / 6)  # layers that still hold details which captions do not mention

@@ -15,14 +15,14 @@ from flax import struct
 from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
-from ecdm_jax import hosts
-from ecdm_jax.backbone.tensors import Tensors
 from ecdm_jax.backbone.transformer import States, matmul
-from ecdm_jax.backbone.weights import Fingerprint, load_params
 from ecdm_jax.encoders.files import EncoderFiles
 from ecdm_jax.errors import InputError
-from ecdm_jax.programs import per_image
-from ecdm_jax.storage import digest
+from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime.jit import per_image
+from ecdm_jax.runtime.storage import digest
+from ecdm_jax.weights.loading import Fingerprint, load_params
+from ecdm_jax.weights.tensors import Tensors
 
 Pixels = Float[Array, "batch side side 3"]
 

@@ -12,7 +12,7 @@ from ecdm_jax.diffusion.schedule import Latents
 from ecdm_jax.energy.concept import noise_errors
 from ecdm_jax.energy.inference import minimise
 from ecdm_jax.energy.model import ConceptModel
-from ecdm_jax.programs import per_image
+from ecdm_jax.runtime.jit import per_image
 
 Steps = Float[Array, "steps batch height width channels"]
 

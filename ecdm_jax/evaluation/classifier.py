@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ecdm_jax.concepts import Labels
-from ecdm_jax.data.catalogue import Catalogue
-from ecdm_jax.ecbm.trained import TrainedClassifier
-from ecdm_jax.evaluation.bench import model_labelled_note, require_comparable, run_data
+from ecdm_jax.data.dataset import Catalogue
+from ecdm_jax.ecbm.loaded_run import TrainedClassifier
+from ecdm_jax.evaluation.context import model_labelled_note, require_comparable, run_data
 from ecdm_jax.evaluation.estimates import agreement, class_hits, jackknife, mean, rate, row
 
 SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)  # of the families of concepts that are corrected

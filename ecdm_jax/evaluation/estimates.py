@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ecdm_jax.concepts import Labels
-from ecdm_jax.metrics import exact_interval
+from ecdm_jax.readers.scoring import exact_interval
 
 GROUPS = 8  # that the jackknife leaves out in turn
 

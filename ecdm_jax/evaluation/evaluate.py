@@ -9,16 +9,16 @@ from typing import Any
 import jax
 
 from ecdm_jax.config import Sampling
+from ecdm_jax.data.images import images_by_class, read_image, safe_name
+from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.errors import InputError
 from ecdm_jax.evaluation import jobs
-from ecdm_jax.evaluation.bench import Bench, model_labelled_note, require_comparable, run_data
+from ecdm_jax.evaluation.context import Bench, model_labelled_note, require_comparable, run_data
 from ecdm_jax.evaluation.generation import METHODS, Generation
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.evaluation.workspace import Workspace
-from ecdm_jax.images import images_by_class, read_image, safe_name
-from ecdm_jax.storage import array_digest, digest
-from ecdm_jax.tasks.drawing import check_draws
-from ecdm_jax.tasks.trained import Trained
+from ecdm_jax.runtime.storage import array_digest, digest
+from ecdm_jax.tasks.common.loaded_run import Trained
 
 IMAGES = 192
 PAPER_IMAGES = {"cub": 1200, "awa2": 2400, "celeba_hq": 600}

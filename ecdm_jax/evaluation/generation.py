@@ -11,18 +11,18 @@ import numpy as np
 from PIL import Image
 
 from ecdm_jax.concepts import Labels
+from ecdm_jax.data.images import read_image, safe_name, to_image, to_values
+from ecdm_jax.diffusion.sampler import Painter
 from ecdm_jax.energy.inference import descend
 from ecdm_jax.errors import InputError
 from ecdm_jax.evaluation import distances
-from ecdm_jax.evaluation.bench import Bench
+from ecdm_jax.evaluation.context import Bench
 from ecdm_jax.evaluation.estimates import agreement, class_hits, jackknife, mean, rate, row
-from ecdm_jax.evaluation.inversion import learn_words
 from ecdm_jax.evaluation.judge import Verdicts
-from ecdm_jax.images import read_image, safe_name, to_image, to_values
-from ecdm_jax.storage import digest, file_digest
+from ecdm_jax.evaluation.textual_inversion import learn_words
+from ecdm_jax.runtime.storage import digest, file_digest
+from ecdm_jax.tasks.common.loaded_run import Trained
 from ecdm_jax.tasks.concepts import Instruction, question
-from ecdm_jax.tasks.drawing import Painter
-from ecdm_jax.tasks.trained import Trained
 
 METHODS = ("real", "autoencoded", "ecdm", "ecdm_mode", "prompt", "written_prompt", "textual_inversion", "against")
 REFERENCE_IMAGES, SHOWN = 2400, 8

@@ -6,18 +6,18 @@ import numpy as np
 from PIL import Image
 
 from ecdm_jax.concepts import Labels
+from ecdm_jax.data.images import to_image, to_values
 from ecdm_jax.energy.space import ConceptSpace
-from ecdm_jax.evaluation.bench import Bench
+from ecdm_jax.evaluation.context import Bench
 from ecdm_jax.evaluation.estimates import agreement, jackknife, mean, rate, row
 from ecdm_jax.evaluation.generation import atypical
-from ecdm_jax.images import to_image, to_values
-from ecdm_jax.metrics import Score, auroc, calibration_error
-from ecdm_jax.tasks.canvas import canvas_batches, fill
+from ecdm_jax.readers.scoring import Score, auroc, calibration_error
+from ecdm_jax.tasks.common.loaded_run import Trained
 from ecdm_jax.tasks.concepts import Instruction
+from ecdm_jax.tasks.editing.canvas import canvas_batches, fill
 from ecdm_jax.tasks.impute import fill_in, impute
 from ecdm_jax.tasks.interpret import Inspection
 from ecdm_jax.tasks.intervene import Options, intervene
-from ecdm_jax.tasks.trained import Trained
 
 Table = list[dict[str, Any]]
 

@@ -10,16 +10,16 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import load_file
 
-from ecdm_jax import hosts
-from ecdm_jax.batching import in_batches
 from ecdm_jax.config import Bottleneck, Data, ECBMConfig
 from ecdm_jax.config.ecbm import SMALL
-from ecdm_jax.ecbm.trained import TrainedClassifier
+from ecdm_jax.data.images import fit, to_values
+from ecdm_jax.ecbm.loaded_run import TrainedClassifier
+from ecdm_jax.encoders import inception_file
+from ecdm_jax.encoders.inception import inception
 from ecdm_jax.errors import InputError
-from ecdm_jax.evaluation import inception_file
-from ecdm_jax.evaluation.inception import inception
-from ecdm_jax.images import fit, to_values
-from ecdm_jax.storage import cache_folder, digest
+from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime.batching import in_batches
+from ecdm_jax.runtime.storage import cache_folder, digest
 from ecdm_jax.training.train import train
 
 log = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ecdm_jax import hosts
 from ecdm_jax.config.training import differences
 from ecdm_jax.errors import InputError
-from ecdm_jax.progress import progress
-from ecdm_jax.storage import whole
+from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime.progress import progress
+from ecdm_jax.runtime.storage import whole
 
 CHUNK = 64  # images
 

@@ -8,7 +8,7 @@ from flax import serialization, struct
 from jaxtyping import Float, Int
 
 from ecdm_jax.concepts import Labels
-from ecdm_jax.energy.gauge import Gauge, Grid
+from ecdm_jax.energy.features import Gauge, Grid
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.readers.outliers import SubjectProfile, Subspace
 from ecdm_jax.readers.probe import Features, Probe

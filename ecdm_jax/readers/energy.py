@@ -9,20 +9,20 @@ import numpy as np
 from flax import serialization
 
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.batching import in_batches
 from ecdm_jax.concepts import Vocabulary
-from ecdm_jax.data.catalogue import open_picture
+from ecdm_jax.data.dataset import open_picture
+from ecdm_jax.data.images import fit, to_values
 from ecdm_jax.encoders.cache import Pictures, normalised, picture_features
 from ecdm_jax.encoders.vision import ImageEncoder
-from ecdm_jax.energy.gauge import Gauge
-from ecdm_jax.images import fit, to_values
-from ecdm_jax.metrics import Score
+from ecdm_jax.energy.features import Gauge
 from ecdm_jax.readers.calibration import FittedReader, Latents, energy_clues
 from ecdm_jax.readers.few_labels import flatten
 from ecdm_jax.readers.interface import WHAT_IT_SHOWS, Reading, Record, read_in_batches, with_off_subject
 from ecdm_jax.readers.outliers import Subspace
+from ecdm_jax.readers.scoring import Score
 from ecdm_jax.readers.screening import screen
-from ecdm_jax.storage import array_digest, cached, digest
+from ecdm_jax.runtime.batching import in_batches
+from ecdm_jax.runtime.storage import array_digest, cached, digest
 
 SUBSPACE_EXAMPLES = 256
 

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from jaxtyping import Float
 
-from ecdm_jax.batching import in_batches
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.encoders.cache import Pictures
-from ecdm_jax.metrics import Score
+from ecdm_jax.readers.scoring import Score
+from ecdm_jax.runtime.batching import in_batches
 
 Probabilities = Float[np.ndarray, "pictures concepts"]
 Basis = Literal["labels", "model-labelled", "words"]

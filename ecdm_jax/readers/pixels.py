@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ecdm_jax.batching import in_batches
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config.reading import DINOV2, SIGLIP
 from ecdm_jax.encoders.cache import Pictures, normalised, picture_features
@@ -13,12 +12,13 @@ from ecdm_jax.encoders.opening import open_encoder
 from ecdm_jax.encoders.siglip import SiglipImages, SiglipTexts
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.errors import InputError
-from ecdm_jax.metrics import Score
 from ecdm_jax.readers.few_labels import FewLabels
 from ecdm_jax.readers.interface import WHAT_IT_SHOWS, Reading, Record, read_in_batches, with_off_subject
 from ecdm_jax.readers.outliers import SubjectProfile
+from ecdm_jax.readers.scoring import Score
 from ecdm_jax.readers.screening import Screen
 from ecdm_jax.readers.words import Words, at_most_one
+from ecdm_jax.runtime.batching import in_batches
 
 log = logging.getLogger(__name__)
 

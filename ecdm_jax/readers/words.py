@@ -8,9 +8,9 @@ from jaxtyping import Bool, Float
 from scipy.special import expit, softmax
 
 from ecdm_jax.concepts import Vocabulary
+from ecdm_jax.data.phrases import ARTICLE, Phrase, bare, with_article
 from ecdm_jax.encoders.cache import text_embeddings
 from ecdm_jax.encoders.siglip import SiglipTexts
-from ecdm_jax.phrases import ARTICLE, Phrase, bare, with_article
 from ecdm_jax.readers.interface import Probabilities
 
 Embeddings = Float[np.ndarray, "pictures embedding"]  # of length 1

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ecdm_jax.data.images import read_image
 from ecdm_jax.errors import InputError, first_line
-from ecdm_jax.images import read_image
-from ecdm_jax.outputs import save_csv, save_image, save_json
 from ecdm_jax.report.records import drawn_name, record
 from ecdm_jax.report.tables import Table
+from ecdm_jax.runtime.outputs import save_csv, save_image, save_json
 from ecdm_jax.tasks.results import Audit, Intervention, Rate
 
 SAMPLE_FIELDS = (

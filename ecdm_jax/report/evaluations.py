@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from ecdm_jax.outputs import save_bytes, save_csv, save_image, save_json
 from ecdm_jax.report.pages import save_page
 from ecdm_jax.report.tables import Table
+from ecdm_jax.runtime.outputs import save_bytes, save_csv, save_image, save_json
 
 TITLES = {
     "generation": "Generation",

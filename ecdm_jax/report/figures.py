@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ecdm_jax.images import Source, read_image
+from ecdm_jax.data.images import Source, read_image
 from ecdm_jax.report.heat import overlays
 from ecdm_jax.tasks.results import Audit, Diagnosis, Generated, Imputation, Interpretation, Intervention
 

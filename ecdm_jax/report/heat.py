@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from ecdm_jax.images import fit, read_image, resample
+from ecdm_jax.data.images import fit, read_image, resample
 from ecdm_jax.tasks.results import Diagnosis, Interpretation
 
 SIDE, MOST = 256, 12

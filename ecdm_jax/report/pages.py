@@ -7,9 +7,9 @@ from typing import Any
 
 import jinja2
 
-from ecdm_jax.images import Source, read_image
-from ecdm_jax.outputs import save_bytes
+from ecdm_jax.data.images import Source, read_image
 from ecdm_jax.report.heat import overlays
+from ecdm_jax.runtime.outputs import save_bytes
 
 SIDE = 384  # of a picture in a report, at most
 

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from ecdm_jax.images import safe_name
+from ecdm_jax.data.images import safe_name
 from ecdm_jax.tasks.results import Diagnosis, Intervention
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
+from ecdm_jax.data.images import read_image
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import read_image
 from ecdm_jax.model import ECDM
 from ecdm_jax.report.heat import overlays
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import gradio as gr
 
+from ecdm_jax.data.images import read_image
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import read_image
 from ecdm_jax.serve.actions import Actions, Pinned, enlarged
 
 HOST = "127.0.0.1"

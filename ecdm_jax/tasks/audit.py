@@ -3,16 +3,16 @@
 import dataclasses
 from pathlib import Path
 
+from ecdm_jax.audit.findings import Group, assess, compare
+from ecdm_jax.audit.verification import checked_scores, revised
 from ecdm_jax.config.data import concept_prompt
+from ecdm_jax.data.images import images_by_class
+from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import images_by_class
 from ecdm_jax.tasks.concepts import Instruction, concepts
 from ecdm_jax.tasks.debug import diagnose
-from ecdm_jax.tasks.drawing import check_draws
-from ecdm_jax.tasks.findings import Group, assess, compare
 from ecdm_jax.tasks.interpret import Inspection
 from ecdm_jax.tasks.results import Audit, Interpretation, Probabilities, Trust
-from ecdm_jax.tasks.verification import checked_scores, revised
 
 ADHERENCE = 0.9  # a concept that is asked for by name should appear at least this often
 

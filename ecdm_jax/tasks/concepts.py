@@ -14,8 +14,8 @@ from ecdm_jax.concepts import Labels, Settings
 from ecdm_jax.config.data import fill_template
 from ecdm_jax.energy.inference import Evidence, Question, descend, weighted_vectors
 from ecdm_jax.errors import InputError
+from ecdm_jax.tasks.common.loaded_run import Trained
 from ecdm_jax.tasks.results import Result
-from ecdm_jax.tasks.trained import Trained
 
 log = logging.getLogger(__name__)
 

@@ -8,16 +8,16 @@ from jaxtyping import Array, Float
 from ecdm_jax.concepts import Labels, Settings
 from ecdm_jax.config import Sampling
 from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.sampler import Painter, check_draws
 from ecdm_jax.diffusion.sampling import draw_noise, example_keys
 from ecdm_jax.energy.concept import concept_energy
 from ecdm_jax.energy.inference import Question, minimise
 from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.errors import InputError
-from ecdm_jax.progress import progress
+from ecdm_jax.runtime.progress import progress
+from ecdm_jax.tasks.common.loaded_run import Trained
 from ecdm_jax.tasks.concepts import Instruction, infer, question
-from ecdm_jax.tasks.drawing import Painter, check_draws
 from ecdm_jax.tasks.results import Generated
-from ecdm_jax.tasks.trained import Trained
 
 JOINT_STEPS, JOINT_RATE, JOINT_TIMESTEPS = 16, 0.4, 4
 

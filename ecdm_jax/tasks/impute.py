@@ -10,20 +10,20 @@ from PIL import Image
 
 from ecdm_jax.concepts import Labels, Settings
 from ecdm_jax.config import Sampling
+from ecdm_jax.data.images import fit, read_image, resample, to_image, to_values
 from ecdm_jax.diffusion.denoiser import Context, Diffusion
 from ecdm_jax.diffusion.editing import inpaint
+from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.diffusion.sampling import example_keys
 from ecdm_jax.energy.model import ConceptModel
-from ecdm_jax.images import fit, read_image, resample, to_image, to_values
-from ecdm_jax.programs import per_image
-from ecdm_jax.progress import progress
-from ecdm_jax.tasks.canvas import Mask, canvas_batches, canvas_size, fill, latent_region, paste
+from ecdm_jax.readers.masked import VisibleReader
+from ecdm_jax.runtime.jit import per_image
+from ecdm_jax.runtime.progress import progress
+from ecdm_jax.tasks.common.loaded_run import Trained
 from ecdm_jax.tasks.concepts import Instruction, infer
-from ecdm_jax.tasks.drawing import check_draws
+from ecdm_jax.tasks.editing.canvas import Mask, canvas_batches, canvas_size, fill, latent_region, paste
 from ecdm_jax.tasks.interpret import Picture
 from ecdm_jax.tasks.results import Imputation
-from ecdm_jax.tasks.trained import Trained
-from ecdm_jax.tasks.visible import VisibleReader
 
 PULL = 1.0  # how hard the visible part pulls on the hidden one; see `inpaint`
 

@@ -11,14 +11,14 @@ from PIL import Image
 
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import Model, Sampling
+from ecdm_jax.diffusion.sampler import check_draws, inspected_painter
 from ecdm_jax.errors import InputError, unknown_name
 from ecdm_jax.readers.energy import encode_and_screen
 from ecdm_jax.readers.interface import ConceptReader, Reading
 from ecdm_jax.readers.matching import MatchingReader
+from ecdm_jax.tasks.common.loaded_run import Trained
 from ecdm_jax.tasks.concepts import Instruction
-from ecdm_jax.tasks.drawing import check_draws, inspected_painter
 from ecdm_jax.tasks.results import Interpretation
-from ecdm_jax.tasks.trained import Trained
 
 Picture = Path | Image.Image
 Read = TypeVar("Read", bound=Interpretation)

@@ -9,17 +9,17 @@ from jaxtyping import Float
 from PIL import Image
 
 from ecdm_jax.concepts import Labels, Settings
+from ecdm_jax.diffusion.sampler import Painter, check_draws
 from ecdm_jax.diffusion.sampling import example_keys
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.errors import InputError
-from ecdm_jax.tasks.canvas import Mask, canvas_batches
+from ecdm_jax.tasks.common.loaded_run import Trained
 from ecdm_jax.tasks.concepts import Instruction, concepts, infer
 from ecdm_jax.tasks.debug import disagreements
-from ecdm_jax.tasks.drawing import Painter, check_draws
-from ecdm_jax.tasks.editor import Editor
+from ecdm_jax.tasks.editing.canvas import Mask, canvas_batches
+from ecdm_jax.tasks.editing.editor import Editor
 from ecdm_jax.tasks.interpret import Inspection, Picture
 from ecdm_jax.tasks.results import SWEEP, Intervention
-from ecdm_jax.tasks.trained import Trained
 
 Vector = Float[np.ndarray, " concepts"]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ecdm_jax.metrics import Score
+from ecdm_jax.readers.scoring import Score
 
 Probabilities = dict[str, float]
 

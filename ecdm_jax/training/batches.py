@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Key
 
-from ecdm_jax import hosts
 from ecdm_jax.concepts import Labels
 from ecdm_jax.data.batches import row_batches
-from ecdm_jax.data.catalogue import Catalogue
+from ecdm_jax.data.dataset import Catalogue
 from ecdm_jax.energy.space import ConceptSpace
+from ecdm_jax.runtime import hosts
 
 PROTOTYPES = 32  # for each class
 

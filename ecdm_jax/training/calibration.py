@@ -9,21 +9,21 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from scipy.optimize import minimize
 
-from ecdm_jax.batching import in_batches
 from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Config
-from ecdm_jax.data.catalogue import Catalogue
+from ecdm_jax.data.dataset import Catalogue
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.encoders.cache import normalised, picture_features
 from ecdm_jax.encoders.siglip import SiglipImages, SiglipTexts
 from ecdm_jax.encoders.vision import ImageEncoder
-from ecdm_jax.energy.gauge import Gauge, Grid
+from ecdm_jax.energy.features import Gauge, Grid
 from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.readers.calibration import Calibrator, Clues, Examples, FittedReader, energy_clues
 from ecdm_jax.readers.few_labels import flatten
 from ecdm_jax.readers.outliers import SubjectProfile, Subspace
 from ecdm_jax.readers.probe import Probe
+from ecdm_jax.runtime.batching import in_batches
 
 log = logging.getLogger(__name__)
 

@@ -12,25 +12,25 @@ import optax
 from jaxtyping import Array
 from scipy.optimize import minimize
 
-from ecdm_jax import hosts
-from ecdm_jax.backbone.tensors import content_digest
-from ecdm_jax.batching import in_batches
 from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Bottleneck, ECBMConfig
 from ecdm_jax.config.ecbm import SMALL
-from ecdm_jax.data.catalogue import Catalogue
+from ecdm_jax.data.dataset import Catalogue
+from ecdm_jax.data.images import to_image, to_pixels, to_values
 from ecdm_jax.data.latents import cached_latents
-from ecdm_jax.ecbm.encoded import encoded, open_transformer, scaled, scaling_of
-from ecdm_jax.ecbm.features import RESNET_SIDE, SMALL_SIDE, Extractor, jitter, open_resnet
-from ecdm_jax.ecbm.heads import CEM, HEADS, Energies
-from ecdm_jax.ecbm.search import Classifier
-from ecdm_jax.ecbm.trained import IMAGES_AT_ONCE
+from ecdm_jax.ecbm.loaded_run import IMAGES_AT_ONCE
+from ecdm_jax.encoders.convolutional import RESNET_SIDE, SMALL_SIDE, Extractor, jitter, open_resnet
+from ecdm_jax.encoders.standardised import encoded, open_transformer, scaled, scaling_of
+from ecdm_jax.energy.ecbm_heads import CEM, HEADS, Energies
+from ecdm_jax.energy.ecbm_search import Classifier
 from ecdm_jax.energy.mixture import Mixture
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.errors import InputError
-from ecdm_jax.images import to_image, to_pixels, to_values
+from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime.batching import in_batches
 from ecdm_jax.training.batches import Rows, label_statistics, training_rows
 from ecdm_jax.training.step import Problem
+from ecdm_jax.weights.tensors import content_digest
 
 log = logging.getLogger(__name__)
 

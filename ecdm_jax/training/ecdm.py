@@ -11,12 +11,10 @@ import numpy as np
 from flax import serialization
 from jaxtyping import Array
 
-from ecdm_jax import hosts
-from ecdm_jax.backbone.files import canonical_id
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import ENCODERS, Config
 from ecdm_jax.config.data import concept_prompt, fill_template
-from ecdm_jax.data.catalogue import Catalogue
+from ecdm_jax.data.dataset import Catalogue
 from ecdm_jax.data.latents import cached_latents
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.encoders.files import NotDownloaded
@@ -28,9 +26,11 @@ from ecdm_jax.energy.mapping import mapping_loss
 from ecdm_jax.energy.model import ConceptModel, Constants
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.errors import InputError
+from ecdm_jax.runtime import hosts
 from ecdm_jax.training.batches import Rows, label_statistics, training_rows
 from ecdm_jax.training.calibration import fit_reader
 from ecdm_jax.training.step import Problem
+from ecdm_jax.weights.files import canonical_id
 
 log = logging.getLogger(__name__)
 

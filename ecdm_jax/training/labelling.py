@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ecdm_jax.batching import in_batches
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Data, Folder
-from ecdm_jax.data.catalogue import SPLITS, Catalogue
 from ecdm_jax.data.columns import LABELLED_BY, MODEL
+from ecdm_jax.data.dataset import SPLITS, Catalogue
 from ecdm_jax.data.sources import load_catalogue
 from ecdm_jax.encoders.cache import picture_features
 from ecdm_jax.errors import InputError
@@ -21,6 +20,7 @@ from ecdm_jax.readers.few_labels import flatten
 from ecdm_jax.readers.pixels import PixelReader, pixel_encoders
 from ecdm_jax.readers.self_training import adapted, smoothing_probe
 from ecdm_jax.readers.words import at_most_one
+from ecdm_jax.runtime.batching import in_batches
 
 SMOOTHING_PICTURES = 4096
 OFTEN_NONE = 0.05  # a group gets a concept for "none of these" if at least this share of the pictures shows none

@@ -12,10 +12,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from ecdm_jax import hosts
 from ecdm_jax.errors import InputError, missing_extra
-from ecdm_jax.progress import progress
-from ecdm_jax.runs import Run
+from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime.progress import progress
+from ecdm_jax.runtime.runs import Run
 from ecdm_jax.training.step import Problem, State, Stepper
 
 log = logging.getLogger(__name__)

@@ -13,10 +13,10 @@ import optax
 from flax import serialization, struct
 from jaxtyping import Array, Int, UInt32
 
-from ecdm_jax import hosts
 from ecdm_jax.config import Optimiser
 from ecdm_jax.config.training import Training
 from ecdm_jax.errors import InputError
+from ecdm_jax.runtime import hosts
 
 log = logging.getLogger(__name__)
 

@@ -11,20 +11,20 @@ from typing import Any
 import jax
 from filelock import FileLock, Timeout
 
-from ecdm_jax import hosts
-from ecdm_jax.backbone.weights import Fingerprint
 from ecdm_jax.config import ENCODERS, Config, ECBMConfig, Folder
 from ecdm_jax.config.training import differences
 from ecdm_jax.data import diagnosis
-from ecdm_jax.data.catalogue import SPLITS, Catalogue
+from ecdm_jax.data.dataset import SPLITS, Catalogue
 from ecdm_jax.data.latents import content_digests
 from ecdm_jax.errors import InputError
-from ecdm_jax.outputs import save_csv
-from ecdm_jax.runs import Run
+from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime.outputs import save_csv
+from ecdm_jax.runtime.runs import Run
 from ecdm_jax.training.ecbm import ECBMRecipe
 from ecdm_jax.training.ecdm import ECDMRecipe
 from ecdm_jax.training.labelling import label_rows, labelled_catalogue
 from ecdm_jax.training.loop import optimise
+from ecdm_jax.weights.loading import Fingerprint
 
 log = logging.getLogger(__name__)
 

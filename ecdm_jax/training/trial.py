@@ -7,10 +7,10 @@ import time
 import jax
 import numpy as np
 
-from ecdm_jax import hosts
 from ecdm_jax.config import Config, ECBMConfig
-from ecdm_jax.data.catalogue import Catalogue, open_picture
-from ecdm_jax.images import fit, to_values
+from ecdm_jax.data.dataset import Catalogue, open_picture
+from ecdm_jax.data.images import fit, to_values
+from ecdm_jax.runtime import hosts
 from ecdm_jax.training.step import State, Stepper
 from ecdm_jax.training.train import recipe_for
 

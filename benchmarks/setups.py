@@ -1,0 +1,97 @@
+"""The settings of the benchmarks. Each is a trained run with its data and its judge.
+
+Runs are kept under runs/benchmarks. The photographs and the other miniatures are in the folder that ECDM_SHARED names.
+`python benchmarks/setups.py NAME` trains one run, for `ecdm evaluate` to score.
+"""
+
+import csv
+import dataclasses
+import functools
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from measuring import shared
+from PIL import Image
+
+from ecdm_jax import ECDM, train
+from ecdm_jax.cli.configs import load_config
+from ecdm_jax.concepts import fold
+from ecdm_jax.config import CUB, ENCODERS, Calibration, CelebAHQ, Config, Folder
+from ecdm_jax.data.celeba_hq import PAPER_ATTRIBUTES
+from ecdm_jax.data.dataset import Catalogue, open_picture
+from ecdm_jax.data.sources import load_catalogue
+from ecdm_jax.evaluation.judge import Judge
+from ecdm_jax.runtime.storage import cached
+from ecdm_jax.tasks.common.loaded_run import Trained
+
+RUNS = Path("runs/benchmarks")
+
+
+def matrix(results: Any, field: str = "concepts") -> np.ndarray:
+    return np.array([list(getattr(result, field).values()) for result in results])
+
+
+@dataclasses.dataclass
+class World:
+    name: str = "birds"
+
+    @functools.cached_property
+    def config(self) -> Config:
+        if self.name == "birds":
+            return load_config("demo")
+        photos = {"backbone": str(shared("backbones/photos")), "calibration": Calibration(encoders=ENCODERS)}
+        if self.name == "cub":
+            return Config(data=CUB(path=str(shared("data/cub.tar.gz"))), steps=1200, **photos)
+        faces = Folder(path=str(cached("benchmarks", "faces", _write_faces)), prompt_template="a photo of the face {}")
+        if self.name == "unlabelled-faces":
+            folder = str(cached("benchmarks", self.name, _write_unlabelled_faces))
+            faces = dataclasses.replace(faces, path=folder, concept=tuple(map(fold, PAPER_ATTRIBUTES)))
+        return Config(data=faces, steps=1600, **photos)
+
+    @functools.cached_property
+    def trained(self) -> Trained:
+        return Trained(train(self.config, RUNS / self.name).folder)
+
+    @functools.cached_property
+    def model(self) -> ECDM:
+        return ECDM(self.trained)
+
+    @functools.cached_property
+    def data(self) -> Catalogue:
+        return load_catalogue(self.config.data)
+
+    @functools.cached_property
+    def judge(self) -> Judge:
+        return Judge.of(self.trained.run.config.data, self.trained.run.data, features="judge")
+
+    def images(self, rows: np.ndarray) -> list[Image.Image]:
+        return [open_picture(self.data.pictures[row]) for row in rows]
+
+
+def _write_faces(folder: Path) -> None:
+    """All 4,000 faces as a folder with labels.csv: the first 500 to test on, and the last 500 to calibrate on."""
+    faces = load_catalogue(CelebAHQ(path=str(shared("data/celeba_hq.tar.gz")), all_classes=True))
+    folder.mkdir()
+    with (folder / "labels.csv").open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["image", "class", "split", *faces.vocabulary.concepts])
+        for place, row in enumerate(np.argsort([str(picture) for picture in faces.pictures])):
+            name = Path(shutil.copy(str(faces.pictures[row]), folder)).name
+            split = "test" if place < 500 else "calibration" if place >= len(faces.pictures) - 500 else "train"
+            table.writerow([name, faces.vocabulary.classes[faces.classes[row]], split, *faces.labels.values[row]])
+
+
+def _write_unlabelled_faces(folder: Path) -> None:
+    """The same faces with no class and no label. The table only keeps each in its split."""
+    shutil.copytree(cached("benchmarks", "faces", _write_faces), folder)
+    with (folder / "labels.csv").open(newline="") as file:
+        rows = [(image, split) for image, _, split, *_ in csv.reader(file)]
+    with (folder / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+
+
+if __name__ == "__main__":
+    print(World(sys.argv[1]).trained.run.folder)

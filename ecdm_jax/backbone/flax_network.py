@@ -1,0 +1,67 @@
+"""One of diffusers' Flax networks, described by its options, so that naming it imports nothing."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+from flax import traverse_util
+
+from ecdm_jax.errors import InputError
+from ecdm_jax.runtime.jit import code_digest
+from ecdm_jax.runtime.storage import cached, digest
+from ecdm_jax.weights.files import read_config
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """What becomes of each option in a config.json. One that is in none of the three is refused."""
+
+    passed: Mapping[str, Any]  # to the Flax class, with Stable Diffusion 1's value as the default
+    fixed: Mapping[str, tuple[Any, ...]]  # the values that the Flax class implements
+    inert: tuple[str, ...]  # without effect here, given the others
+
+
+@dataclasses.dataclass(frozen=True)
+class Port:
+    class_name: str
+    options: tuple[tuple[str, Any], ...]
+    dtype: Any
+
+    @classmethod
+    def read(cls, class_name: str, path: Path, known: Options, dtype: Any) -> "Port":
+        config = read_config(path, known.fixed)
+        if unknown := {name for name in config if name[0] != "_"} - {*known.passed, *known.fixed, *known.inert}:
+            raise InputError(f"{path} sets {min(unknown)}, which is not implemented.")
+        values = {name: config.get(name, default) for name, default in known.passed.items()}
+        return cls(class_name, tuple((k, tuple(v) if isinstance(v, list) else v) for k, v in values.items()), dtype)
+
+    def __getitem__(self, option: str) -> Any:
+        return dict(self.options)[option]
+
+    def module(self, **changes: Any) -> Any:
+        from ecdm_jax.backbone import flax_classes
+
+        return getattr(flax_classes, self.class_name)(**dict(self.options) | changes, dtype=self.dtype)
+
+    def apply(self, params: Any, intercept: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call the network with some layers swapped. float32 means float32 on a GPU too, and not TF32."""
+        exact = jax.default_matmul_precision("highest") if self.dtype == "float32" else contextlib.nullcontext()
+        with exact, nn.intercept_methods(intercept):
+            return self.module().apply({"params": params}, *args, **kwargs)
+
+    def parameter_shapes(self) -> Any:
+        """No size depends on `sample_size`, so a small one is traced, once."""
+
+        def write(path: Path) -> None:
+            small = self.module(sample_size=2 ** len(self["block_out_channels"]))
+            shapes = traverse_util.flatten_dict(jax.eval_shape(small.init_weights, jax.random.key(0)), sep="/")
+            path.write_text(json.dumps({name: leaf.shape for name, leaf in shapes.items()}))
+
+        stored = json.loads(cached("shapes", digest([code_digest(), self.options]), write).read_text())
+        shapes = {name: jax.ShapeDtypeStruct(tuple(shape), self.dtype) for name, shape in stored.items()}
+        return traverse_util.unflatten_dict(shapes, sep="/")

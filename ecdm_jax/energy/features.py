@@ -1,0 +1,130 @@
+"""Measure the concept energy on given images: its slope in each concept, and where in the image it lies."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from ecdm_jax.concepts import Labels
+from ecdm_jax.diffusion.denoiser import Context, Diffusion
+from ecdm_jax.diffusion.schedule import Latents
+from ecdm_jax.energy.concept import noise_errors
+from ecdm_jax.energy.model import ConceptModel
+from ecdm_jax.runtime.batching import in_batches
+from ecdm_jax.runtime.jit import per_image
+
+Images = Float[np.ndarray, "images height width channels"]
+
+NOISE_LEVEL = 0.05  # the share of the schedule at which the UNet is shown the image
+GRID = 2  # activations are averaged over this many regions down and across
+
+
+class Grid(struct.PyTreeNode):
+    """The timesteps and noise at which Eq. 6 is measured: the same for every image, so that readings compare."""
+
+    timesteps: Int[Any, " levels"]
+    noise: Float[Any, "levels height width channels"]
+
+    @classmethod
+    def spanning(cls, length: int, levels: int, shape: tuple[int, ...], seed: int) -> "Grid":
+        shares = np.linspace(0.1, 0.9, levels) if levels > 1 else np.array([0.5])
+        noise = np.random.default_rng(seed).standard_normal((levels, *shape), np.float32)
+        return cls((shares * length).astype(np.int32), noise)
+
+
+@per_image("latents", "levels", "context", static=("weighted",), stored=True)
+def cell_energies(
+    diffusion: Diffusion, latents: Latents, levels: Grid, context: Context, weighted: bool
+) -> Float[Array, "batch height width"]:
+    """Eq. 6 in each latent cell, each row at its own level. Mirrored noise cancels the noise's first order."""
+    latents, timesteps, context = (jnp.concatenate([x, x]) for x in (latents, levels.timesteps, context))
+    noise = jnp.concatenate([levels.noise, -levels.noise])
+    noisy = diffusion.schedule.add_noise(latents, noise, timesteps)
+    return jnp.add(*jnp.split(noise_errors(diffusion, noisy, context, timesteps, noise, weighted), 2)) / 2
+
+
+@per_image("latents", "levels", static=("weighted",), stored=True)
+def energy_slopes(
+    diffusion: Diffusion,
+    latents: Latents,
+    levels: Grid,
+    context: Float[Array, "1 tokens context"],
+    directions: Float[Array, "tokens context concepts"],
+    weighted: bool,
+) -> Float[Array, "batch concepts"]:
+    """How fast Eq. 6 falls as the context moves in each direction. One backward pass serves every concept."""
+    gradient = jax.grad(lambda w: cell_energies(diffusion, latents, levels, w, weighted).mean((1, 2)).sum())
+    return -jnp.einsum("btw,twk->bk", gradient(context.repeat(len(latents), axis=0)), directions, precision="highest")
+
+
+@per_image("latents", stored=True)
+def probe_features(diffusion: Diffusion, context: Context, latents: Latents) -> Float[Array, "batch features"]:
+    """One forward pass with no noise added. `context` is that of every concept unknown."""
+    timesteps = jnp.full(len(latents), int(NOISE_LEVEL * diffusion.schedule.length))
+    faded = diffusion.schedule.add_noise(latents, jnp.zeros_like(latents), timesteps)
+    activations = diffusion.unet.activations(faded, timesteps, context.repeat(len(latents), axis=0))
+    return jnp.concatenate([region.mean((1, 2)) for block in activations for region in _regions(block)], axis=1)
+
+
+def _regions(block: Array) -> list[Array]:
+    rows, columns = ([slice(i * n // GRID, -(-(i + 1) * n // GRID)) for i in range(GRID)] for n in block.shape[1:3])
+    return [block[:, down, across] for down in rows for across in columns]
+
+
+@jax.jit
+def linearise(model: ConceptModel) -> tuple[Array, Array]:
+    """The context of every concept at its mean, and the direction in which each concept moves it."""
+    means = model.constants.means
+    return model.context(means[None]), jax.jacfwd(lambda concepts: model.context(concepts[None])[0])(means)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gauge:
+    """A batch holds (image, level) pairs, so that one image fills a device as well as many do."""
+
+    model: ConceptModel
+    diffusion: Diffusion
+    grid: Grid
+    batch_size: int
+
+    @functools.cached_property
+    def _linear(self) -> tuple[np.ndarray, np.ndarray]:
+        return jax.device_get(linearise(self.model))
+
+    def features(self, latents: Images) -> Float[np.ndarray, "images features"]:
+        return probe_features(self.diffusion, self._linear[0], latents)
+
+    def slopes(self, latents: Images) -> Float[np.ndarray, "images concepts levels"]:
+        def measure(rows: np.ndarray, levels: Grid) -> np.ndarray:
+            return energy_slopes(self.diffusion, latents[rows], levels, *self._linear, self.model.method.weighted_error)
+
+        return self._at_every_level(measure, len(latents)).swapaxes(1, 2)
+
+    def evidence(
+        self, latent: Float[np.ndarray, "height width channels"], reading: Float[np.ndarray, " concepts"]
+    ) -> Float[np.ndarray, "concepts height width"]:
+        """How much each cell's energy rises when one concept is set against the reading."""
+        space, each = self.model.space, np.eye(len(reading), dtype=bool)
+        shown = space.harden(jnp.asarray(reading))
+        vectors = np.concatenate([shown[None], space.fix(jnp.tile(shown, (len(each), 1)), Labels(1 - shown, each))])
+
+        def measure(rows: np.ndarray, levels: Grid) -> np.ndarray:
+            context = np.asarray(self.model.context(vectors[rows]))
+            return cell_energies(self.diffusion, latent[None].repeat(len(rows), axis=0), levels, context, False)
+
+        energies = self._at_every_level(measure, len(vectors)).mean(1)
+        return energies[1:] - energies[0]
+
+    def _at_every_level(self, measure: Callable[[np.ndarray, Grid], np.ndarray], count: int) -> np.ndarray:
+        def one_batch(rows: np.ndarray, levels: np.ndarray) -> np.ndarray:
+            return measure(rows, Grid(self.grid.timesteps[levels], self.grid.noise[levels]))
+
+        pairs = np.indices((count, len(self.grid.timesteps)))
+        measured = in_batches(one_batch, *pairs.reshape(2, -1), size=self.batch_size)
+        return measured.reshape(*pairs.shape[1:], *measured.shape[1:])

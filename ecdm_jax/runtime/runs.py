@@ -1,0 +1,144 @@
+"""The run folder: run.json, checkpoints/ and metrics.jsonl. Opening one executes none of its contents."""
+
+import dataclasses
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ecdm_jax.concepts import Vocabulary
+from ecdm_jax.config import Config, ECBMConfig
+from ecdm_jax.errors import InputError, first_line
+from ecdm_jax.runtime.storage import whole
+
+FORMAT = 2
+RUNS = Path("runs")
+KINDS: dict[str, Any] = {"ecdm": Config, "ecbm": ECBMConfig}
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    folder: Path
+    config: Any  # a Config or an ECBMConfig
+    vocabulary: Vocabulary
+    backbone: dict[str, Any]  # its id, its fingerprint, the digests of its LoRAs, and the reader's encoders
+    data: dict[str, Any]  # its digest, the size of each split, and the concepts that it cannot tell apart
+
+    @classmethod
+    def open(cls, folder: str | Path) -> "Run":
+        path = Path(folder) / "run.json"
+        if not path.is_file():
+            raise InputError(f"{folder} is not a run: it has no run.json.")
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] <= FORMAT:
+                vocabulary = Vocabulary(**{name: _tuples(value) for name, value in stored["vocabulary"].items()})
+                config = KINDS[stored["kind"]].from_json(stored["config"])
+                return cls(Path(folder), config, vocabulary, stored["backbone"], stored["data"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({type(error).__name__}: {first_line(error)}).") from error
+        raise InputError(f"{path} has format {stored['format']}, and this version reads {FORMAT}. Upgrade ecdm-jax.")
+
+    @property
+    def model_labelled(self) -> list[str]:
+        """The concepts whose labels came, at least in part, from words."""
+        return self.data.get("model_labelled", [])
+
+    def require_kind(self, kind: str) -> None:
+        if self.config.kind != kind:
+            found, wanted = self.config.kind.upper(), kind.upper()
+            raise InputError(f"{self.folder} is an {found} run, and this needs an {wanted} run. Choose one with --run.")
+
+    def write(self) -> None:
+        stored = {
+            "format": FORMAT,
+            "kind": self.config.kind,
+            "config": self.config.to_json(),
+            "vocabulary": dataclasses.asdict(self.vocabulary),
+            "backbone": self.backbone,
+            "data": self.data,
+        }
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with whole(self.folder / "run.json") as scratch:
+            scratch.write_text(json.dumps(stored, indent=2) + "\n")
+
+    def _checkpoint(self, name: int | str) -> Path:
+        return (self.folder / "checkpoints" / str(name)).resolve()
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps that have a checkpoint."""
+        names = (path.name for path in (self.folder / "checkpoints").glob("*"))
+        return sorted(int(name) for name in names if re.fullmatch(r"\d+", name))
+
+    @property
+    def _calibration(self) -> Path:
+        return self._checkpoint(f"calibration-{self.config.steps}")
+
+    @property
+    def finished(self) -> bool:
+        """Calibration is written last."""
+        return self._calibration.is_dir() and self.config.steps in self.steps
+
+    def save_step(self, step: int, arrays: dict[str, Any]) -> None:
+        """The newest two steps are kept."""
+        from ecdm_jax.runtime import checkpoints
+
+        checkpoints.save(self._checkpoint(step), arrays)
+        for old in self.steps[:-2]:
+            shutil.rmtree(self._checkpoint(old), ignore_errors=True)  # another host may be at it too
+
+    def save_calibration(self, arrays: dict[str, Any]) -> None:
+        from ecdm_jax.runtime import checkpoints
+
+        if not self._calibration.is_dir():  # it outlives a last step that was damaged and is trained again
+            checkpoints.save(self._calibration, arrays)
+        for old in set(self._calibration.parent.glob("calibration-*")) - {self._calibration}:
+            shutil.rmtree(old, ignore_errors=True)
+
+    def load_step(self) -> dict[str, Any]:
+        """The arrays of the newest step."""
+        from ecdm_jax.runtime import checkpoints
+
+        if not (steps := self.steps):
+            raise InputError(f"{self.folder} has no checkpoint yet. Run its train command again to continue it.")
+        earlier = steps[-2] if len(steps) > 1 else 0
+        remedy = f"Move that folder away, and the run's train command continues from step {earlier}."
+        return checkpoints.load(self._checkpoint(steps[-1]), remedy)
+
+    def load_calibration(self) -> dict[str, Any]:
+        from ecdm_jax.runtime import checkpoints
+
+        if not self.finished:
+            raise InputError(f"{self.folder} has not finished training. Run its train command again to finish it.")
+        return checkpoints.load(self._calibration, "Move that folder away, and the run's train command rebuilds it.")
+
+    def log(self, record: Mapping[str, float]) -> None:
+        with (self.folder / "metrics.jsonl").open("a") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def rewind_log(self, step: int) -> None:
+        """Drop what was logged after `step`, as training is about to repeat it."""
+        path = self.folder / "metrics.jsonl"
+        lines = re.findall(r'^(\{"step": (\d+),.*\}\n)', path.read_text(), re.MULTILINE) if path.exists() else []
+        with whole(path) as scratch:
+            scratch.write_text("".join(line for line, logged in lines if int(logged) <= step))
+
+
+def newest_run(kind: str | None = None) -> Path:
+    """The run under runs/ that was trained last; of this kind, if there is one."""
+    folders = [path.parent for path in RUNS.glob("*/run.json")]
+    if not folders:
+        raise InputError("There is no run under runs/. Train one with `ecdm train --config demo`, or pass --run.")
+
+    def rank(folder: Path) -> tuple[bool, float]:
+        fits = f'"kind": "{kind}"'.encode() in (folder / "run.json").read_bytes()
+        return fits, max(path.stat().st_mtime for path in folder.glob("*.json*"))
+
+    return max(folders, key=rank)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,124 @@
+"""A run, opened for inference. Each part loads when a job first needs it."""
+
+import functools
+import logging
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import jax
+
+from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.config import Model, Sampling
+from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.encoders.opening import reopen_encoders
+from ecdm_jax.energy.features import Gauge
+from ecdm_jax.energy.model import ConceptModel, Constants
+from ecdm_jax.errors import InputError, check_loading
+from ecdm_jax.readers.calibration import FittedReader
+from ecdm_jax.readers.energy import EnergyReader
+from ecdm_jax.runtime.runs import Run
+from ecdm_jax.weights.loading import Fingerprint
+
+log = logging.getLogger(__name__)
+
+
+class Trained:
+    def __init__(
+        self,
+        run: str | Path,
+        backbone: str | None = None,
+        networks: Collection[str] = (),
+        preset: str | None = None,
+        batch_size: int | None = None,
+        backbone_loras: Sequence[str] = (),
+        encoders: Sequence[str] = (),
+    ) -> None:
+        check_loading(preset, batch_size)
+        self.run = Run.open(run)
+        self.run.require_kind("ecdm")
+        self.config = self.run.config.with_paper_inference() if preset else self.run.config
+        self.vocabulary = self.run.vocabulary
+        self._backbone_id, self._batch_size = backbone or self.run.backbone["id"], batch_size
+        self._loras = tuple(backbone_loras)
+        self._encoders = functools.cache(lambda: reopen_encoders(self.run.backbone.get("encoders", ()), encoders))
+        stored = self.run.load_step()
+        if stored["step"] < self.config.steps:
+            log.warning("%s has trained for only %d of its %d steps.", run, stored["step"], self.config.steps)
+        params, constants = jax.device_put((stored["params"], stored["constants"]))
+        self.model = ConceptModel.assemble(
+            params, Constants(**constants), self.vocabulary, self.config.method, networks
+        )
+        if backbone or backbone_loras:
+            _ = self.backbone  # a wrong one is refused at once, even by a job that does not use it
+        if encoders:
+            self._encoders()
+
+    @functools.cached_property
+    def backbone(self) -> Backbone:
+        try:
+            backbone = self._open(Model())
+        except InputError as error:
+            if self._backbone_id == self.run.backbone["id"] and "\n" not in str(error):
+                raise InputError(f"{error}\nIf the run's backbone has moved, name it with --backbone.") from error
+            raise
+        if not backbone.fingerprint.matches(Fingerprint(**self.run.backbone["fingerprint"])):
+            raise InputError(
+                f"This run was trained on another backbone, {self.run.backbone['id']}: the weights now at "
+                f"{backbone.id} differ.\nTo inspect another model, use --model."
+            )
+        if backbone.record["loras"] != self.run.backbone["loras"]:
+            if not self._loras:
+                raise InputError("The LoRA files that this run was trained on have changed. Pass --backbone-lora.")
+            log.warning("The run was trained without these very LoRAs, so its stored accuracies may not hold.")
+        return backbone
+
+    def _open(self, model: Model) -> Backbone:
+        """With no name, the model starts from the run's backbone, LoRAs included."""
+        config, loras = self.config, model.loras
+        if model.name:
+            name, configs, like = model.name, model.config, self.backbone
+        else:
+            name, like, loras = self._backbone_id, None, (*(self._loras or config.backbone_lora), *loras)
+            configs = config.backbone_config if Path(name).is_file() else None
+        added = {"loras": loras, "embeddings": model.embeddings}
+        return Backbone(name, config.precision, config=configs, like=like, recompute=config.recompute, **added)
+
+    @functools.cached_property
+    def diffusion(self) -> Diffusion:
+        return Diffusion.of(self.backbone)
+
+    @functools.cached_property
+    def fitted(self) -> FittedReader:
+        return FittedReader.from_arrays(self.run.load_calibration())
+
+    @functools.cached_property
+    def gauge(self) -> Gauge:
+        return Gauge(self.model, self.diffusion, self.fitted.grid, self.batch_size())
+
+    @functools.cached_property
+    def reader(self) -> EnergyReader:
+        networks = self.gauge, self.backbone, self.size, self._encoders
+        return EnergyReader(self.vocabulary, self.fitted, *networks, self.run.model_labelled)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Height and width of the training images."""
+        return self.backbone.image_size(self.config.data.image_size)
+
+    def batch_size(self, size: tuple[int, int] | None = None) -> int:
+        return self._batch_size or self.backbone.batch_size(size or self.size)
+
+    def sampling(
+        self,
+        steps: int | None = None,
+        guidance: float | None = None,
+        eta: float | None = None,
+        sampler: str | None = None,
+    ) -> Sampling:
+        """The run's sampler settings, with the overrides that are not None."""
+        return self.config.sampling.overridden(steps, guidance, eta, sampler)
+
+    def inspected(self, model: str | Model | None) -> Backbone:
+        """The model under inspection: by default, the run's own backbone."""
+        model = model if isinstance(model, Model) else Model(model and str(model))
+        return self.backbone if model == Model() else self._open(model)

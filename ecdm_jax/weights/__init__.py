@@ -1,0 +1,1 @@
+"""Weight files: finding them, reading their tensors, single-file checkpoints and LoRAs."""
