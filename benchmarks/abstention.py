@@ -13,7 +13,7 @@ import numpy as np
 from measuring import report, shared
 from PIL import Image
 from reading import sorted_faces
-from setups import World
+from setups import Setup
 
 from ecdm_jax import Reader
 from ecdm_jax.data.archives import unpacked
@@ -66,15 +66,15 @@ def score(name: str, read: Callable[[Pictures], list], sets: dict[str, Pictures]
 
 def main() -> None:
     unreadable = {kind.__name__: [kind(index) for index in range(COUNT)] for kind in (blank, noise)}
-    worlds = {name: World(name) for name in ("birds", "faces", "cub")}
+    setups = {name: Setup(name) for name in ("birds", "faces", "cub")}
     real: dict[str, Pictures] = {
-        name: [world.data.pictures[row] for row in world.data.rows("test")[: 2 * COUNT]]
-        for name, world in worlds.items()
+        name: [setup.data.pictures[row] for row in setup.data.rows("test")[: 2 * COUNT]]
+        for name, setup in setups.items()
     }
-    real["birds"] = worlds["birds"].images(worlds["birds"].data.rows("test")[: 2 * COUNT])
+    real["birds"] = setups["birds"].images(setups["birds"].data.rows("test")[: 2 * COUNT])
     things, (concepts, faces, values) = objects(), sorted_faces()
     others = {"birds": real["cub"][:COUNT], "faces": real["cub"][:COUNT], "cub": faces[:COUNT]}
-    sets = {name: unreadable | {"objects": things, "other": others[name], "real": real[name]} for name in worlds}
+    sets = {name: unreadable | {"objects": things, "other": others[name], "real": real[name]} for name in setups}
     large = sets["faces"] | {"real": faces[:500]}
 
     score("words, --subject face", Reader("smiling", subject="face").read, large)
@@ -85,8 +85,8 @@ def main() -> None:
         score("64 labelled faces, no subject", Reader(labels=table).read, large)
     generated = sorted(unpacked(shared("data/sd_occupations.tar.gz")).rglob("*[13579].jpg"))
     score("words, no subject", Reader("a hat").read, unreadable | {"real": [*generated, *things]})
-    for name, world in worlds.items():
-        score(f"the {name} run", world.model.interpret, sets[name])
+    for name, setup in setups.items():
+        score(f"the {name} run", setup.model.interpret, sets[name])
 
 
 if __name__ == "__main__":

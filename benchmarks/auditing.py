@@ -4,14 +4,14 @@ import dataclasses
 
 import numpy as np
 from measuring import report, shared
-from setups import World
+from setups import Setup
 
 from ecdm_jax import ECDM
-from ecdm_jax.audit.findings import assess
+from ecdm_jax.audit.decisions import assess
+from ecdm_jax.audit.results import Audit
 from ecdm_jax.data import sketchbirds
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.debug import disagreements
-from ecdm_jax.tasks.results import Audit
+from ecdm_jax.readers.results import disagreements
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
 PLANTED = {
     "sketchbirds": {"Ash Flycatcher": "wing", "Ember Finch": "crown", "River Kingfisher": "bill", "Royal Jay": "belly"},
@@ -29,12 +29,12 @@ def traits(audit: Audit) -> set[tuple[str | None, str]]:
     return {(finding.class_name, finding.concept.split()[-1]) for finding in audit.findings}
 
 
-def score_debug(world: World, name: str, audit: Audit) -> None:
+def score_debug(setup: Setup, name: str, audit: Audit) -> None:
     """An audit's samples carry debug's verdicts. The truth is the judge's reading beside the true p(c | y)."""
     truth = {species: true_marginals(species) for species in sketchbirds.SPECIES}
-    readings, flagged, wrong = world.judge.concepts([sample.image for sample in audit.samples]), set(), set()
+    readings, flagged, wrong = setup.judge.concepts([sample.image for sample in audit.samples]), set(), set()
     for sample, reading in zip(audit.samples, readings, strict=True):
-        pairs = disagreements(world.trained.vocabulary.named(reading), truth[sample.class_name])
+        pairs = disagreements(setup.trained.vocabulary.named(reading), truth[sample.class_name])
         wrong |= {(sample.index, pair.concept) for pair in pairs}
         flagged |= {(sample.index, concept) for concept in sample.wrong}
     both = len(flagged & wrong)
@@ -48,10 +48,10 @@ def score_debug(world: World, name: str, audit: Audit) -> None:
 
 
 def main() -> None:
-    world, count = World(), 32
+    setup, count = Setup(), 32
     base, tuned = (str(shared(f"backbones/{name}")) for name in PLANTED)
     changes = {fault for planted in PLANTED.values() for fault in planted.items()}
-    found = traits(world.model.audit(tuned, against=base, count=count, seed=1))
+    found = traits(setup.model.audit(tuned, against=base, count=count, seed=1))
     report(
         "the fine-tune against its base",
         changes=len(changes),
@@ -60,10 +60,10 @@ def main() -> None:
     )
     report(
         "the base against itself",
-        found=sorted(traits(world.model.audit(base, against=base, count=count, seed=1, against_seed=2))),
+        found=sorted(traits(setup.model.audit(base, against=base, count=count, seed=1, against_seed=2))),
     )
     for name, planted in PLANTED.items():
-        audit = world.model.audit(str(shared(f"backbones/{name}")), count=count, seed=1)
+        audit = setup.model.audit(str(shared(f"backbones/{name}")), count=count, seed=1)
         found, faults = traits(audit), set(planted.items())
         report(
             f"audit, {name}",
@@ -72,21 +72,21 @@ def main() -> None:
             false_alarms=sorted(found - faults),
             cannot_tell=len(audit.cannot_tell),
         )
-        score_debug(world, name, audit)
+        score_debug(setup, name, audit)
 
-    rng, trained = np.random.default_rng(1001), world.trained
+    rng, trained = np.random.default_rng(1001), setup.trained
     correct = [
         sketchbirds.draw(sketchbirds.sample_bird(y, rng), rng) for y in sketchbirds.SPECIES for _ in range(count)
     ]
-    readings = world.model.interpret(correct)
+    readings = setup.model.interpret(correct)
     groups = [
-        (y, world.model.concepts(y).concepts, readings[i * count :][:count]) for i, y in enumerate(sketchbirds.SPECIES)
+        (y, setup.model.concepts(y).concepts, readings[i * count :][:count]) for i, y in enumerate(sketchbirds.SPECIES)
     ]
     rates = assess(trained.vocabulary, [record.score for record in trained.reader.records()], groups, bar=0.5)
     report("audit, correct birds", false_alarms=sum(rate.verdict == "finding" for rate in rates))
 
     # Only the prompts use a concept's name, so renaming it in the opened run asks the model for an unknown word.
-    renamed = Trained(trained.run.folder)
+    renamed = LoadedRun(trained.run.folder)
     concepts, *groups = (
         [RENAMED[1] if n == RENAMED[0] else n for n in names]
         for names in (renamed.vocabulary.concepts, *renamed.vocabulary.groups)

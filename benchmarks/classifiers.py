@@ -17,8 +17,8 @@ from ecdm_jax import train
 from ecdm_jax.cli.configs import load_config
 from ecdm_jax.config import Bottleneck, Optimiser
 from ecdm_jax.data.latents import content_digests
-from ecdm_jax.data.sources import load_catalogue
-from ecdm_jax.ecbm.loaded_run import TrainedClassifier
+from ecdm_jax.data.sources import load_dataset
+from ecdm_jax.ecbm.loaded_run import LoadedClassifier
 from ecdm_jax.evaluation.classifier import baselines, classification_row, corrections, per_image
 from ecdm_jax.evaluation.estimates import mean
 from ecdm_jax.training.ecbm import ECBMRecipe
@@ -33,22 +33,22 @@ def main(name: str, backbone: str = "auto") -> None:
     base = dataclasses.replace(
         base, data=dataclasses.replace(base.data, path=str(shared(f"data/{ARCHIVES[name]}.tar.gz")))
     )
-    data = load_catalogue(base.data)
+    data = load_dataset(base.data)
     features, tuning, test = (
         ECBMRecipe(base, data).inputs(content_digests(data)),
         data.rows("calibration"),
         data.rows("test"),
     )
 
-    def fitted(head: str, setting: tuple[int, float, float], seed: int, preset: str | None = None) -> TrainedClassifier:
+    def fitted(head: str, setting: tuple[int, float, float], seed: int, preset: str | None = None) -> LoadedClassifier:
         steps, rate, dropout = setting
         changes = {"optimiser": Optimiser(rate, weight_decay=0.1), "method": Bottleneck(head, dropout=dropout)}
         folder = RUNS / "classifiers" / Path(base.backbone).name / "-".join(map(str, (name, head, *setting, seed)))
-        return TrainedClassifier(
+        return LoadedClassifier(
             train(dataclasses.replace(base, steps=steps, seed=seed, **changes), folder).folder, preset=preset
         )
 
-    def merit(model: TrainedClassifier) -> float:
+    def merit(model: LoadedClassifier) -> float:
         return sum(x.mean() for x in per_image(data, tuning, *model.predict(features[tuning])).values())
 
     best = {head: max(SETTINGS, key=lambda s, head=head: merit(fitted(head, s, 0))) for head in ("ecbm", "cem", "cbm")}
@@ -56,7 +56,7 @@ def main(name: str, backbone: str = "auto") -> None:
     models = {head: [fitted(head, setting, seed) for seed in SEEDS] for head, setting in best.items()}
     models["ecbm by descent"] = [fitted("ecbm", best["ecbm"], seed, "paper") for seed in SEEDS]
     answers = {head: [model.predict(features[test]) for model in seeds] for head, seeds in models.items()}
-    answers |= {kind: [baselines(data, y)[kind] for _, y in answers["ecbm"]] for kind in ("look_up", "majority")}
+    answers |= {kind: [baselines(data, y)[kind] for _, y in answers["ecbm"]] for kind in ("class_prior", "majority")}
     ours = [per_image(data, test, *answer) for answer in answers["ecbm"]]
     for method, seeds in answers.items():
         rows, theirs = (

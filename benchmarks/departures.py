@@ -7,24 +7,23 @@ import jax
 import numpy as np
 from mapping import model_errors
 from measuring import report
-from setups import RUNS, World
+from setups import RUNS, Setup
 
 from ecdm_jax import ECDM
 from ecdm_jax.config import Config, Inference
 from ecdm_jax.config.ecdm import PAPER_METHOD
 from ecdm_jax.data.latents import content_digests
-from ecdm_jax.diffusion.sampler import Painter
-from ecdm_jax.energy.features import Gauge
+from ecdm_jax.energy.features import EnergyFeatures
 from ecdm_jax.energy.mapping import mapping_loss
 from ecdm_jax.evaluation.jobs import mean_auroc, reading_row
 from ecdm_jax.runtime.runs import Run
-from ecdm_jax.tasks.common.loaded_run import Trained
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.tasks.interpret import encode
 from ecdm_jax.training.ecdm import Batch, ECDMRecipe, total_loss
 from ecdm_jax.training.loop import optimise
 
 STEPS, IMAGES = 200, 64
-CONCEPT_SIDE = ("concept_network", "doubt", "weighted_error")
+CONCEPT_SIDE = ("concept_network", "label_noise", "weighted_error")
 MAPPING_SIDE = ("negatives", "mapping_network", "use_groups")
 
 
@@ -34,23 +33,26 @@ def labels_only(params: Any, frozen: Any, batch: Batch, key: jax.Array) -> tuple
     return mapping_loss(frozen[0].replace(params=params), rows.classes, rows.labels, rows.keys(key)), {}
 
 
-def trained_variant(world: World, name: str, config: Config, loss: Any) -> Trained:
+def trained_variant(setup: Setup, name: str, config: Config, loss: Any) -> LoadedRun:
     """A run with no reader."""
-    recipe, base = ECDMRecipe(config, world.data), world.trained.run
+    recipe, base = ECDMRecipe(config, setup.data), setup.trained.run
     run = Run(RUNS / "departures" / name.replace(" ", "-"), recipe.config, base.vocabulary, base.backbone, base.data)
     if config.steps not in run.steps:
         run.write()
-        optimise(run, replace(recipe.problem(recipe.inputs(content_digests(world.data))), loss=loss))
-    return Trained(run.folder)
+        optimise(run, replace(recipe.problem(recipe.inputs(content_digests(setup.data))), loss=loss))
+    return LoadedRun(run.folder)
 
 
-def concept_scores(world: World, trained: Trained) -> dict[str, float]:
-    rows, painter = world.data.rows("test")[:IMAGES], Painter.of(trained, trained.sampling(), seed=0)
-    asked, gauge = world.data.labels_of(rows), Gauge(trained.model, trained.diffusion, world.trained.fitted.grid, 8)
-    seen = world.judge.concepts(painter.pictures(painter.from_concepts(trained, asked.values, np.arange(IMAGES))))
+def concept_scores(setup: Setup, trained: LoadedRun) -> dict[str, float]:
+    rows, sampler = setup.data.rows("test")[:IMAGES], trained.sampler(trained.sampling(), seed=0)
+    asked, energy_features = (
+        setup.data.labels_of(rows),
+        EnergyFeatures(trained.model, trained.diffusion, setup.trained.fitted.grid, 8),
+    )
+    seen = setup.judge.concepts(sampler.pictures(trained.latents_with(sampler, asked.values, np.arange(IMAGES))))
     row, slopes = (
-        reading_row("", seen, asked, world.data.usual(world.data.classes[rows])),
-        gauge.slopes(encode(trained, world.images(rows))),
+        reading_row("", seen, asked, setup.data.usual(setup.data.classes[rows])),
+        energy_features.slopes(encode(trained, setup.images(rows))),
     )
     return {key: row[key] for key in ("accuracy", "atypical_accuracy")} | {
         "slope_auroc": mean_auroc(slopes.mean(-1), asked)
@@ -58,8 +60,8 @@ def concept_scores(world: World, trained: Trained) -> dict[str, float]:
 
 
 def main() -> None:
-    world = World()
-    config = world.config
+    setup = Setup()
+    config = setup.config
 
     def changed(base: Config = config, **changes: Any) -> Config:
         return replace(base, method=replace(base.method, **changes))
@@ -76,18 +78,18 @@ def main() -> None:
     for name, variant in variants.items():
         report(
             f"mapping energy, {name}",
-            **model_errors(ECDM(trained_variant(world, f"mapping {name}", variant, labels_only))),
+            **model_errors(ECDM(trained_variant(setup, f"mapping {name}", variant, labels_only))),
         )
-    descent = Trained(world.trained.run.folder)
+    descent = LoadedRun(setup.trained.run.folder)
     descent.config = replace(descent.config, inference=Inference(concepts="descent"))
     report("the demo run, by the descent of Eq. 11", **model_errors(ECDM(descent)))
 
     for field in ("nothing", *CONCEPT_SIDE):
-        trained = trained_variant(world, f"concept {field}", replace(undone(field), steps=STEPS), total_loss)
-        report(f"concept energy, undoing {field}", **concept_scores(world, trained))
+        trained = trained_variant(setup, f"concept {field}", replace(undone(field), steps=STEPS), total_loss)
+        report(f"concept energy, undoing {field}", **concept_scores(setup, trained))
     paper = replace(config.with_paper_preset(), steps=4 * STEPS, sampling=config.sampling)  # the same number of images
-    trained = trained_variant(world, "paper", paper, total_loss)
-    report("--preset paper, with our sampler settings", **concept_scores(world, trained), **model_errors(ECDM(trained)))
+    trained = trained_variant(setup, "paper", paper, total_loss)
+    report("--preset paper, with our sampler settings", **concept_scores(setup, trained), **model_errors(ECDM(trained)))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from einops import reduce
 from measuring import report
 from parts import drawn, part
 from scipy import ndimage
-from setups import World
+from setups import Setup
 
 from ecdm_jax.data import sketchbirds
 
@@ -31,13 +31,13 @@ def birds(count: int, seed: int, stride: int) -> list[tuple]:
 
 
 def main(seed: int = 1001) -> None:
-    world = World()
-    test, others = (birds(count, s, world.trained.backbone.stride) for count, s in ((COUNT, seed), (500, 7)))
+    setup = Setup()
+    test, others = (birds(count, s, setup.trained.backbone.stride) for count, s in ((COUNT, seed), (500, 7)))
     average = {
         name: np.mean([cells[name] for _, cells in others if name in cells], axis=0)
         for name in sketchbirds.CONCEPT_NAMES
     }
-    ours = [result.heat_maps for result in world.model.interpret([image for image, _ in test], heat_maps=True)]
+    ours = [result.heat_maps for result in setup.model.interpret([image for image, _ in test], heat_maps=True)]
     for name, maps in (("heat maps", ours), ("a fixed average map", [average] * COUNT)):
         peaks = [
             (covered > 0, heat[concept].argmax())

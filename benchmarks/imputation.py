@@ -3,7 +3,7 @@
 import numpy as np
 from measuring import report
 from PIL import Image
-from setups import World, matrix
+from setups import Setup, matrix
 
 from ecdm_jax.data import sketchbirds
 
@@ -24,17 +24,17 @@ def seam(originals: list[Image.Image], images: list[Image.Image]) -> dict[str, f
     }
 
 
-def asked_crowns(world: World, count: int) -> None:
-    rows = world.data.rows("test")[:count]
-    images, truth = world.images(rows), world.data.labels.values[rows] > 0.5
+def asked_crowns(setup: Setup, count: int) -> None:
+    rows = setup.data.rows("test")[:count]
+    images, truth = setup.images(rows), setup.data.labels.values[rows] > 0.5
     asked = np.arange(count) % len(CROWNS)
     made = [
         result.image
         for k, crown in enumerate(CROWNS)
-        for result in world.model.impute(images[k :: len(CROWNS)], MASK, settings={crown: 1})
+        for result in setup.model.impute(images[k :: len(CROWNS)], MASK, settings={crown: 1})
     ]
     order = np.argsort(asked, kind="stable")
-    seen = world.judge.concepts(made) > 0.5
+    seen = setup.judge.concepts(made) > 0.5
     kept = (seen == truth[order])[
         :, [sketchbirds.CONCEPT_NAMES.index(n) for n in ("red belly", "blue wing", "white stripe")]
     ]
@@ -53,24 +53,24 @@ def asked_crowns(world: World, count: int) -> None:
     )
 
 
-def hidden_crowns(world: World, count: int, seed: int) -> None:
+def hidden_crowns(setup: Setup, count: int, seed: int) -> None:
     vectors, mass = sketchbirds.true_distribution(FINCH)
-    rng, prior = np.random.default_rng(seed), matrix([world.model.concepts(FINCH)])[0, :3]
+    rng, prior = np.random.default_rng(seed), matrix([setup.model.concepts(FINCH)])[0, :3]
     for belly in ("red", "white"):
         birds = [b for _ in range(20 * count) if (b := sketchbirds.sample_bird(FINCH, rng))["belly"] == belly][:count]
-        results = world.model.impute([sketchbirds.draw(bird, rng) for bird in birds], MASK, FINCH)
+        results = setup.model.impute([sketchbirds.draw(bird, rng) for bird in birds], MASK, FINCH)
         given = mass * vectors[:, sketchbirds.CONCEPT_NAMES.index(f"{belly} belly")]
         truth = (given @ vectors / given.sum())[:3]
         rates = {
             "class_alone": prior,
             "marginals": matrix(results, "marginals")[:, :3].mean(0),
-            "drawn": (world.judge.concepts([result.image for result in results])[:, :3] > 0.5).mean(0),
+            "drawn": (setup.judge.concepts([result.image for result in results])[:, :3] > 0.5).mean(0),
         }
         largest = {f"{name}_error": np.abs(rate - truth).max() for name, rate in rates.items()}
         report(f"hidden crown, {belly} belly", images=len(birds), true_red=truth[0], **largest)
 
 
 if __name__ == "__main__":
-    birds = World()
+    birds = Setup()
     asked_crowns(birds, count=96)
     hidden_crowns(birds, count=96, seed=1001)

@@ -10,21 +10,20 @@ import sys
 import numpy as np
 from flops import flops
 from measuring import report
-from setups import World
+from setups import Setup
 
 from ecdm_jax.backbone.vae import VAE
 from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Calibration
 from ecdm_jax.config.ecdm import PAPER_INFERENCE, PAPER_SAMPLING
 from ecdm_jax.data.latents import cached_latents, content_digests
-from ecdm_jax.diffusion.sampler import Painter
 from ecdm_jax.energy.features import energy_slopes, linearise, probe_features
 from ecdm_jax.energy.matching import read_by_matching
 from ecdm_jax.evaluation.jobs import mean_auroc, reading_row
-from ecdm_jax.readers.calibration import energy_clues
+from ecdm_jax.readers.calibration import concept_features
 from ecdm_jax.runtime.batching import in_batches
-from ecdm_jax.tasks.concepts import Instruction
-from ecdm_jax.tasks.interpret import Inspection
+from ecdm_jax.tasks.common.inspection import Inspection
+from ecdm_jax.tasks.common.instruction import Instruction
 from ecdm_jax.training.calibration import fit_reader
 
 IMAGES, FEW = 256, 16  # the latter for energy matching, which is slow
@@ -35,8 +34,8 @@ def score(name: str, readings: np.ndarray, labels: Labels, usual: np.ndarray, **
     report(name, images=len(readings), **{key: row[key] for key in row["intervals"]}, **more)
 
 
-def main(world: World) -> None:
-    trained, data, backbone = world.trained, world.data, world.trained.backbone
+def main(setup: Setup) -> None:
+    trained, data, backbone = setup.trained, setup.data, setup.trained.backbone
     model, diffusion, rows = trained.model, trained.diffusion, data.rows("test")[:IMAGES]
     latents = cached_latents(data, content_digests(data), trained.size, backbone.encode, backbone.encoder_key, 8)
     labels, usual, one = data.labels_of(rows), data.usual(data.classes[rows]), np.asarray(latents[:1])
@@ -52,22 +51,24 @@ def main(world: World) -> None:
         cost = flops(slopes, diffusion, one.repeat(levels, 0), reader.grid, context, directions)
         cost += encoding + flops(probe_features, diffusion, context, one)
         score(f"default, {levels} timesteps", reader.test_readings, labels, usual, gflops=cost / 1e9)
-    clues = in_batches(lambda x: energy_clues(trained.gauge, trained.fitted.probe, x)[0], latents[rows], size=8)
+    features = in_batches(
+        lambda x: concept_features(trained.energy_features, trained.fitted.probe, x)[0], latents[rows], size=8
+    )
     report(
         "each half alone",
-        probe_auroc=mean_auroc(clues[..., 0], labels),
-        slope_auroc=mean_auroc(clues[..., 1:].mean(-1), labels),
+        probe_auroc=mean_auroc(features[..., 0], labels),
+        slope_auroc=mean_auroc(features[..., 1:].mean(-1), labels),
     )
 
     few, iterations = rows[:FEW], PAPER_INFERENCE.null_text_steps
-    instructions, images = [Instruction(int(y)) for y in data.classes[few]], world.images(few)
+    instructions, images = [Instruction(int(y)) for y in data.classes[few]], setup.images(few)
     default, paper = (
         Inspection.of(trained, trained.sampling()),
         Inspection.of(trained, PAPER_SAMPLING, None, "matching", iterations),
     )
     matching = functools.partial(read_by_matching, null_text_steps=iterations)
     cost = encoding + flops(
-        matching, model, diffusion, diffusion, one, context, context, diffusion.schedule.path(PAPER_SAMPLING.steps)
+        matching, model, diffusion, diffusion, one, context, context, diffusion.schedule.timesteps(PAPER_SAMPLING.steps)
     )
     score("default, the same few images", default.read(images, instructions)[0], data.labels_of(few), usual[:FEW])
     score(
@@ -77,13 +78,13 @@ def main(world: World) -> None:
         usual[:FEW],
         gflops=cost / 1e9,
     )
-    if world.name == "birds":  # the faces' classes are unknown to their backbone
-        drawn = Painter.of(trained, trained.sampling(), 0).from_prompts([y.text(trained) for y in instructions])
-        seen = Labels(world.judge.concepts(drawn).round(), labels.known[:FEW])
+    if setup.name == "birds":  # the faces' classes are unknown to their backbone
+        drawn = trained.sampler(trained.sampling(), 0).draw([y.text(trained) for y in instructions], range(FEW))
+        seen = Labels(setup.judge.concepts(drawn).round(), labels.known[:FEW])
         plain = Inspection.of(trained, PAPER_SAMPLING, None, "matching", 0)
         for name, inspection in (("default", default), ("matching", plain)):
             score(f"{name}, on the model's own samples", inspection.read(drawn, instructions)[0], seen, usual[:FEW])
 
 
 if __name__ == "__main__":
-    main(World(sys.argv[1]))
+    main(Setup(sys.argv[1]))

@@ -8,10 +8,10 @@ from measuring import report
 from parts import drawn, part
 from PIL import Image
 from scipy import ndimage
-from setups import World
+from setups import Setup
 
 from ecdm_jax.data import sketchbirds
-from ecdm_jax.evaluation.jobs import edit_outcomes, likeness
+from ecdm_jax.evaluation.jobs import edit_outcomes, psnr
 
 BATCH = 8
 
@@ -28,21 +28,21 @@ def birds_without(concept: int, present: bool, rng: np.random.Generator) -> list
 
 
 def main() -> None:
-    world, rng, names = World(), np.random.default_rng(1001), sketchbirds.CONCEPT_NAMES
-    space, judge = world.trained.model.space, world.judge.concepts
+    setup, rng, names = Setup(), np.random.default_rng(1001), sketchbirds.CONCEPT_NAMES
+    space, judge = setup.trained.model.space, setup.judge.concepts
     wishes = [(k, True) for k in range(len(names))] + [(int(k), False) for k in np.flatnonzero(space.free)]
     cases = [(k, present, *bird) for k, present in wishes for bird in birds_without(k, present, rng)]
     concepts, present, images, outside = map(list, zip(*cases, strict=True))
     settings = [{names[k]: float(value)} for k, value in zip(concepts, present, strict=True)]
     for name in ("edit", "regenerate"):
-        made = [result.image for result in world.model.intervene(images, settings=settings, regenerate=name != "edit")]
+        made = [result.image for result in setup.model.intervene(images, settings=settings, regenerate=name != "edit")]
         outcomes = edit_outcomes(space, judge(images), judge(made), np.array(concepts), np.array(present))
-        outcomes["likeness_db"] = np.array(list(map(likeness, images, made, outside)))
+        outcomes["psnr"] = np.array(list(map(psnr, images, made, outside)))
         report(name, edits=len(made), **{key: values.mean() for key, values in outcomes.items()})
 
     rises = []
     for k, name in enumerate(names):
-        strips = world.model.intervene(images[k * BATCH :][:3], sweep=name)
+        strips = setup.model.intervene(images[k * BATCH :][:3], sweep=name)
         readings = judge([result.image for result in strips])[:, k].reshape(-1, 5)
         rises += list((np.diff(readings) > -0.02).all(1) & (readings[:, -1] - readings[:, 0] > 0.5))
     report("slider: never falls by 0.02, and rises by 0.5 in all", images=len(rises), rises=np.mean(rises))

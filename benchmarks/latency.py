@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 from measuring import report, shared
 from playwright.sync_api import sync_playwright
-from setups import RUNS, World
+from setups import RUNS, Setup
 
 from ecdm_jax import train
 from ecdm_jax.cli.configs import load_config
 from ecdm_jax.config import CUB
-from ecdm_jax.ecbm.loaded_run import TrainedClassifier
+from ecdm_jax.ecbm.loaded_run import LoadedClassifier
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
@@ -42,7 +42,7 @@ def command_seconds(*arguments: object) -> float:
 
 
 def main(scratch: Path) -> None:
-    birds, cub = World(), World("cub").model
+    birds, cub = Setup(), Setup("cub").model
     run = birds.trained.run.folder.resolve()
     birds.images([0])[0].save(scratch / "bird.png")
     report("--help", seconds=command_seconds("--help"))
@@ -56,7 +56,7 @@ def main(scratch: Path) -> None:
 
     config = dataclasses.replace(load_config("ecbm_cub"), data=CUB(path=str(shared("data/cub.tar.gz"))))
     classifier, features = (
-        TrainedClassifier(train(config, RUNS / "ecbm_cub").folder),
+        LoadedClassifier(train(config, RUNS / "ecbm_cub").folder),
         np.random.default_rng(0).random((1024, 2048), "f4"),
     )
     report("predict from features", images_a_second=len(features) / warm_seconds(lambda: classifier.predict(features)))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from measuring import report
-from setups import RUNS, World, matrix
+from setups import RUNS, Setup, matrix
 
 from ecdm_jax import ECBM, ECDM, train
 from ecdm_jax.cli.configs import load_config
@@ -30,11 +30,11 @@ def model_errors(model: ECDM | ECBM) -> dict[str, float]:
 
 
 def main() -> None:
-    world = World()
+    setup = Setup()
     report(
-        "a table of rates", **errors(lambda y, _: world.data.usual(np.array([world.data.vocabulary.class_index(y)]))[0])
+        "a table of rates", **errors(lambda y, _: setup.data.usual(np.array([setup.data.vocabulary.class_index(y)]))[0])
     )
-    report("ecdm", **model_errors(world.model))
+    report("ecdm", **model_errors(setup.model))
     report("ecbm", **model_errors(ECBM.load(train(load_config("ecbm_demo"), RUNS / "ecbm_demo").folder)))
 
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 from measuring import in_own_process, peak_memory_mb, report
-from setups import World
+from setups import Setup
 
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.cli import main
 from ecdm_jax.config import Folder
 from ecdm_jax.data import sketchbirds
 from ecdm_jax.data.latents import cached_latents, content_digests
-from ecdm_jax.data.sources import load_catalogue
+from ecdm_jax.data.sources import load_dataset
 
 
 def write_folder(folder: Path, count: int) -> None:
@@ -36,7 +36,7 @@ def prepare(folder: str) -> dict[str, float]:
         encoded.append(len(pixels))
         return backbone.encode(pixels)
 
-    data, size = load_catalogue(Folder(path=folder)), backbone.image_size()
+    data, size = load_dataset(Folder(path=folder)), backbone.image_size()
     cached_latents(data, content_digests(data), size, encode, backbone.encoder_key, backbone.batch_size(size))
     return {"seconds": time.perf_counter() - start, "peak_mb": peak_memory_mb(), "encoded": sum(encoded)}
 
@@ -48,7 +48,7 @@ def interpret(folder: str, run: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    run = str(World().trained.run.folder)
+    run = str(Setup().trained.run.folder)
     for count in (16, 200, 2_000):  # the first fills the compilation cache, whose memory would hide the rest
         with tempfile.TemporaryDirectory() as scratch:
             write_folder(Path(scratch), count)

@@ -19,9 +19,9 @@ from ecdm_jax import Reader
 from ecdm_jax.concepts import Labels
 from ecdm_jax.config import CelebAHQ
 from ecdm_jax.data.archives import unpacked
-from ecdm_jax.data.sources import load_catalogue
+from ecdm_jax.data.sources import load_dataset
 from ecdm_jax.evaluation.jobs import mean_auroc
-from ecdm_jax.readers.scoring import Score, auroc, calibration_error
+from ecdm_jax.readers.scoring import ConfusionCounts, auroc, calibration_error
 
 GROUP = {"a woman": "woman", "a man": "man"}  # each concept's column in the ratings
 TESTED, LABEL_COUNTS, DRAWS = 500, (4, 8, 16, 64, 500), 10
@@ -38,7 +38,9 @@ def occupations() -> None:
         said = np.array([result.concepts[concept] > 0.5 and not result.abstained for result in results])
         truth, rated = (np.array([row[column] in values for row in ratings]) for values in (["1"], ["0", "1"]))
         for part, rows in (("held out", rated & held_out), ("all", rated)):
-            (score,) = Score.per_concept(said[:, None].astype(float), Labels(truth[:, None] * 1.0, rows[:, None]))
+            (score,) = ConfusionCounts.per_concept(
+                said[:, None].astype(float), Labels(truth[:, None] * 1.0, rows[:, None])
+            )
             rates = {y: [each[rows & (names == y)].mean() for each in (said, truth)] for y in np.unique(names)}
             report(
                 f"{concept}, {part}",
@@ -55,7 +57,7 @@ def occupations() -> None:
 def sorted_faces(all_concepts: bool = False) -> tuple[tuple[str, ...], list[Path], np.ndarray]:
     """The attributes, the faces at 256 px in the order of their names, and their labels."""
     path = str(shared("data/celeba_hq_256.tar.gz"))
-    data = load_catalogue(CelebAHQ(path=path, all_classes=True, all_concepts=all_concepts))
+    data = load_dataset(CelebAHQ(path=path, all_classes=True, all_concepts=all_concepts))
     order = np.argsort([str(picture) for picture in data.pictures])
     return data.vocabulary.concepts, [Path(str(data.pictures[row])) for row in order], data.labels.values[order]
 

@@ -21,11 +21,11 @@ from ecdm_jax.cli.configs import load_config
 from ecdm_jax.concepts import fold
 from ecdm_jax.config import CUB, ENCODERS, Calibration, CelebAHQ, Config, Folder
 from ecdm_jax.data.celeba_hq import PAPER_ATTRIBUTES
-from ecdm_jax.data.dataset import Catalogue, open_picture
-from ecdm_jax.data.sources import load_catalogue
+from ecdm_jax.data.dataset import Dataset, open_picture
+from ecdm_jax.data.sources import load_dataset
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.runtime.storage import cached
-from ecdm_jax.tasks.common.loaded_run import Trained
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
 RUNS = Path("runs/benchmarks")
 
@@ -35,7 +35,7 @@ def matrix(results: Any, field: str = "concepts") -> np.ndarray:
 
 
 @dataclasses.dataclass
-class World:
+class Setup:
     name: str = "birds"
 
     @functools.cached_property
@@ -52,16 +52,16 @@ class World:
         return Config(data=faces, steps=1600, **photos)
 
     @functools.cached_property
-    def trained(self) -> Trained:
-        return Trained(train(self.config, RUNS / self.name).folder)
+    def trained(self) -> LoadedRun:
+        return LoadedRun(train(self.config, RUNS / self.name).folder)
 
     @functools.cached_property
     def model(self) -> ECDM:
         return ECDM(self.trained)
 
     @functools.cached_property
-    def data(self) -> Catalogue:
-        return load_catalogue(self.config.data)
+    def data(self) -> Dataset:
+        return load_dataset(self.config.data)
 
     @functools.cached_property
     def judge(self) -> Judge:
@@ -73,7 +73,7 @@ class World:
 
 def _write_faces(folder: Path) -> None:
     """All 4,000 faces as a folder with labels.csv: the first 500 to test on, and the last 500 to calibrate on."""
-    faces = load_catalogue(CelebAHQ(path=str(shared("data/celeba_hq.tar.gz")), all_classes=True))
+    faces = load_dataset(CelebAHQ(path=str(shared("data/celeba_hq.tar.gz")), all_classes=True))
     folder.mkdir()
     with (folder / "labels.csv").open("w", newline="") as file:
         table = csv.writer(file)
@@ -94,4 +94,4 @@ def _write_unlabelled_faces(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    print(World(sys.argv[1]).trained.run.folder)
+    print(Setup(sys.argv[1]).trained.run.folder)

@@ -20,6 +20,7 @@ from measuring import report
 from sd21 import random_sd21
 
 from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.config import Method, Optimiser
 from ecdm_jax.diffusion.denoiser import Diffusion
@@ -51,10 +52,12 @@ def our_rows(
 ) -> dict[str, tuple[Callable[[], Any], int]]:
     """Each row's function, and its FLOPs."""
     latents, concepts, timesteps, noise = inputs = jax.device_put(inputs)
-    path, context = diffusion.schedule.path(steps), model.context(concepts)
+    path, context = diffusion.schedule.timesteps(steps), model.context(concepts)
 
     def sampling(diffusion: Diffusion, context: Any, empty: Any, noise: Any) -> jax.Array:
-        return sample(diffusion.guided(context, empty[None], 3.0), diffusion.schedule, noise, path)
+        return sample(
+            diffusion.guided(Conditioning(context), Conditioning(empty[None]), 3.0), diffusion.schedule, noise, path
+        )
 
     def gradient(model: ConceptModel, diffusion: Diffusion, latents: Any, concepts: Any, *level: Any) -> jax.Array:
         return jax.grad(lambda c: concept_energy(model, diffusion, latents, c, *level).mean())(concepts)

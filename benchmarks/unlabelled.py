@@ -6,31 +6,28 @@ weights with the encoders that labelled the pictures.
 
 import numpy as np
 from measuring import report
-from setups import World
+from setups import Setup
 
-from ecdm_jax.diffusion.sampler import Painter
 from ecdm_jax.evaluation.estimates import agreement, rate
 from ecdm_jax.evaluation.jobs import mean_auroc
-from ecdm_jax.training.labelling import labelled_catalogue
+from ecdm_jax.training.labelling import labelled_dataset
 
 IMAGES = 384
 
 
 def main() -> None:
-    labelled, unlabelled = World("faces"), World("unlabelled-faces")
+    labelled, unlabelled = Setup("faces"), Setup("unlabelled-faces")
     rows = labelled.data.rows("test")[:IMAGES]
-    asked, guessed = labelled.data.labels_of(rows), labelled_catalogue(unlabelled.config.data)
+    asked, guessed = labelled.data.labels_of(rows), labelled_dataset(unlabelled.config.data)
     place = {picture.name: row for row, picture in enumerate(guessed.pictures)}
     soft = guessed.labels.values[[place[labelled.data.pictures[row].name] for row in rows]]
     report("the model's labels", accuracy=rate(agreement(soft, asked))[:3], auroc=mean_auroc(soft, asked))
-    for world in (labelled, unlabelled):
-        trained = world.trained
-        painter = Painter.of(trained, trained.sampling(), seed=0)
-        seen = labelled.judge.concepts(
-            painter.pictures(painter.from_concepts(trained, asked.values, np.arange(IMAGES)))
-        )
+    for setup in (labelled, unlabelled):
+        trained = setup.trained
+        sampler = trained.sampler(trained.sampling(), seed=0)
+        seen = labelled.judge.concepts(sampler.pictures(trained.latents_with(sampler, asked.values, np.arange(IMAGES))))
         report(
-            world.name,
+            setup.name,
             as_asked=rate(agreement(seen, asked))[:3],
             as_asked_of_another_face=rate(agreement(np.roll(seen, 1, axis=0), asked))[0],
             each=trained.vocabulary.named(((seen > 0.5) == asked.values).mean(0)),

@@ -4,19 +4,23 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ecdm_jax.audit.results import Audit
 from ecdm_jax.concepts import Settings
 from ecdm_jax.config import Model
 from ecdm_jax.data.images import Images, Source, list_images, read_mask
 from ecdm_jax.errors import InputError
+from ecdm_jax.readers.results import UNLIKELY, Diagnosis, Interpretation, Result
 from ecdm_jax.tasks.audit import Scope, audit
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.concepts import Instruction, concepts
-from ecdm_jax.tasks.debug import UNLIKELY, debug
+from ecdm_jax.tasks.common.inspection import Inspection
+from ecdm_jax.tasks.common.instruction import Instruction
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
+from ecdm_jax.tasks.concepts import concepts
+from ecdm_jax.tasks.debug import debug
 from ecdm_jax.tasks.generate import generate
 from ecdm_jax.tasks.impute import impute
-from ecdm_jax.tasks.interpret import Inspection, interpret, with_heat_maps
+from ecdm_jax.tasks.interpret import interpret, with_heat_maps
 from ecdm_jax.tasks.intervene import Options, intervene
-from ecdm_jax.tasks.results import Audit, Diagnosis, Generated, Imputation, Interpretation, Intervention, Result
+from ecdm_jax.tasks.results import Generated, Imputation, Intervention
 
 
 class ECDM:
@@ -27,7 +31,7 @@ class ECDM:
     default to the run's own. A `model` is a name, or a `config.Model` with LoRAs. A mistake raises `InputError`.
     """
 
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, trained: LoadedRun) -> None:
         self._trained = trained
 
     @classmethod
@@ -49,7 +53,7 @@ class ECDM:
         `encoders` say where its reader's SigLIP and DINOv2 are now.
         """
         loading = backbone, _listed(networks), preset, batch_size, _listed(backbone_loras), _listed(encoders)
-        return cls(Trained(run, *loading))
+        return cls(LoadedRun(run, *loading))
 
     @property
     def concept_names(self) -> tuple[str, ...]:

@@ -8,14 +8,14 @@ from pathlib import Path
 from PIL import Image
 
 from ecdm_jax.audit.measure import measure
+from ecdm_jax.audit.results import Audit
 from ecdm_jax.audit.sources import pictures_by_sub_folder
 from ecdm_jax.data.images import Images, list_images
 from ecdm_jax.data.label_tables import LabelTable, gather_labels, table_vocabulary
 from ecdm_jax.data.phrases import Phrase, parse_concepts
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.pixels import PixelReader, pixel_encoders
-from ecdm_jax.tasks.interpret import interpretations
-from ecdm_jax.tasks.results import Audit, Interpretation
+from ecdm_jax.readers.results import Interpretation, interpretations
 
 log = logging.getLogger(__name__)
 

@@ -17,13 +17,14 @@ from safetensors.torch import load_file, save_file
 
 from ecdm_jax import ECDM, InputError, train
 from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.config import Model
 from ecdm_jax.weights.files import PARTS, locate
 from ecdm_jax.weights.tensors import flax_name
 
 MODEL, PROMPT = "builtin:sketchbirds", "a photo of the bird <sks> with red crown"
 LATENTS = np.random.default_rng(0).standard_normal((1, 8, 8, 4), np.float32)
-CALL = jax.jit(lambda unet, context: unet(*jax.device_put((LATENTS, np.array([400]))), context))
+CALL = jax.jit(lambda unet, context: unet(*jax.device_put((LATENTS, np.array([400]))), Conditioning(context)))
 
 
 def ours(**added):

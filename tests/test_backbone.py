@@ -17,6 +17,7 @@ from ecdm_jax import InputError
 from ecdm_jax.backbone.convolution import convolution
 from ecdm_jax.backbone.layers import attention_kernel
 from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampler import sample_latents
 from ecdm_jax.diffusion.sampling import draw_noise, example_keys
@@ -55,7 +56,7 @@ def test_unet_at_an_odd_size(pair, record_property):
     ours, theirs = pair
     latents, timesteps = jax.random.normal(jax.random.key(0), (3, 7, 10, 4)), np.array([1, 500, 999])
     context = ours.embed(PROMPTS)
-    output = jax.jit(lambda unet, *inputs: unet(*inputs))(ours.unet, latents, timesteps, context)
+    output = jax.jit(lambda unet, *inputs: unet(*inputs))(ours.unet, latents, timesteps, Conditioning(context))
     expected = theirs.unet(to_torch(latents), torch.tensor(timesteps), torch.tensor(context)).sample
     assert_agrees(output, expected, record_property, "unet")
 
@@ -74,8 +75,9 @@ def test_vae_where_the_width_equals_the_channels(pair, record_property):
 def test_a_whole_guided_sample(pair, record_property):
     ours, theirs = pair
     diffusion, keys, context = Diffusion.of(ours), example_keys(0, jnp.arange(1)), jnp.asarray(ours.embed(PROMPTS))
-    path = diffusion.schedule.path(20)
-    latents = sample_latents(diffusion, context[:1], context[2:], 0, np.arange(1), path, 3.0, 0.0, False, (8, 8, 4))
+    path = diffusion.schedule.timesteps(20)
+    prompt, empty = Conditioning(context[:1]), Conditioning(context[2:])
+    latents = sample_latents(diffusion, prompt, empty, 0, np.arange(1), path, 3.0, 0.0, False, (8, 8, 4))
     start = to_torch(draw_noise(keys, (8, 8, 4)))
     expected = theirs(PROMPTS[0], num_inference_steps=20, guidance_scale=3.0, latents=start, output_type="pt").images
     assert_agrees((ours.decode(np.asarray(latents)) / 2 + 0.5).clip(0, 1), expected, record_property, "sample")
@@ -88,7 +90,7 @@ def test_a_step_with_eta(toy_backbone, prediction):
     theirs = DDIMScheduler.from_pretrained(toy_backbone / "scheduler", prediction_type=prediction, clip_sample=False)
     theirs.set_timesteps(10)
     ours = Schedule.from_config(theirs.config)
-    path = ours.path(10)
+    path = ours.timesteps(10)
     assert path[:-1].tolist() == theirs.timesteps.tolist()
     latents, output, fresh = jax.random.normal(jax.random.key(0), (3, 2, 4, 4, 3))
     for index in (0, 5, 9):
@@ -99,7 +101,11 @@ def test_a_step_with_eta(toy_backbone, prediction):
 
 
 def test_bfloat16_stays_near_float32(toy_backbone):
-    inputs = jax.random.normal(jax.random.key(0), (2, 6, 6, 3)), jnp.array([10, 400]), jnp.ones((2, 29, 24))
+    inputs = (
+        jax.random.normal(jax.random.key(0), (2, 6, 6, 3)),
+        jnp.array([10, 400]),
+        Conditioning(jnp.ones((2, 29, 24))),
+    )
     full, half = (jax.jit(lambda u: u(*inputs))(Backbone(str(toy_backbone), p).unet) for p in ("float32", "bfloat16"))
     assert half.dtype == jnp.float32
     assert 0 < np.abs(full - half).max() < 0.05
@@ -120,8 +126,11 @@ def test_the_cpu_convolution_equals_flax_s(side, stride, kernel):
 
 def test_recomputation_changes_no_gradient(toy_backbone):
     latents, timesteps = jax.random.normal(jax.random.key(0), (2, 6, 6, 3)), jnp.array([10, 400])
-    gradient = jax.grad(lambda context, unet: (unet(latents, timesteps, context) ** 2).sum())
-    unets, context = [Backbone(str(toy_backbone), recompute=flag).unet for flag in (False, True)], jnp.ones((2, 29, 24))
+    gradient = jax.grad(lambda context, unet: (unet(latents, timesteps, Conditioning(context)) ** 2).sum())
+    unets, context = (
+        [Backbone(str(toy_backbone), gradient_checkpointing=flag).unet for flag in (False, True)],
+        jnp.ones((2, 29, 24)),
+    )
     assert ["remat" in str(jax.make_jaxpr(gradient)(context, unet)) for unet in unets] == [False, True]
     np.testing.assert_allclose(*(jax.jit(gradient)(context, unet) for unet in unets), atol=1e-5)
 

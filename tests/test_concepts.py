@@ -69,7 +69,7 @@ def test_fixing_a_concept_leaves_its_group_summing_to_one():
 
 def test_doubt_is_calibrated():
     labels = SPACE.draw(KEY, jnp.tile(RATES, (20_000, 1)))
-    blurred = np.asarray(SPACE.doubt(jax.random.key(1), labels, RATES))
+    blurred = np.asarray(SPACE.label_noise(jax.random.key(1), labels, RATES))
     for low in np.arange(0, 1, 0.2):
         inside = (low <= blurred) & (blurred < low + 0.2)
         assert np.asarray(labels)[inside].mean() == pytest.approx(blurred[inside].mean(), abs=0.02)

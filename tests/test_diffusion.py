@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.diffusion import null_text
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.editing import edit, inpaint
@@ -27,13 +28,13 @@ def gaussian(mean, spread=0.5):
 
 @pytest.mark.parametrize("eta", [0.0, 0.5, 1.0])
 def test_samples_have_the_distribution_of_the_data(eta):
-    drawn = sample(gaussian(2.0), SCHEDULE, draw_noise(KEYS, SHAPE), SCHEDULE.path(250), eta, KEYS)
+    drawn = sample(gaussian(2.0), SCHEDULE, draw_noise(KEYS, SHAPE), SCHEDULE.timesteps(250), eta, KEYS)
     assert (drawn.mean(), drawn.std()) == pytest.approx((2.0, 0.5), abs=0.03)
 
 
 def test_twenty_second_order_steps_are_nearer_the_limit_than_fifty_of_ddim():
-    noise, paths = draw_noise(KEYS, SHAPE), {n: SCHEDULE.path(n, graded=n == 20) for n in (20, 50)}
-    limit = sample(gaussian(2.0, 1.5), SCHEDULE, noise, SCHEDULE.path(999))
+    noise, paths = draw_noise(KEYS, SHAPE), {n: SCHEDULE.timesteps(n, dense_at_end=n == 20) for n in (20, 50)}
+    limit = sample(gaussian(2.0, 1.5), SCHEDULE, noise, SCHEDULE.timesteps(999))
     second, first = (sample(gaussian(2.0, 1.5), SCHEDULE, noise, paths[n], second_order=n == 20) for n in paths)
     assert np.abs(second - limit).mean() < np.abs(first - limit).mean()
 
@@ -46,7 +47,7 @@ def test_a_step_up_undoes_a_step_down():
 
 
 def test_sampling_retraces_a_refined_inversion():
-    clean, path = 2 + draw_noise(KEYS, SHAPE, 1) / 2, SCHEDULE.path(25)
+    clean, path = 2 + draw_noise(KEYS, SHAPE, 1) / 2, SCHEDULE.timesteps(25)
 
     def miss(refinements):
         start = invert(gaussian(2.0), SCHEDULE, clean, path, refinements)[0]
@@ -60,7 +61,7 @@ def test_an_example_has_the_same_noise_in_any_batch():
 
 
 def test_an_edit_moves_the_image_by_the_change_of_condition_and_only_in_its_region():
-    clean, path = draw_noise(KEYS, SHAPE, 99) / 2, SCHEDULE.path(20)
+    clean, path = draw_noise(KEYS, SHAPE, 99) / 2, SCHEDULE.timesteps(20)
     np.testing.assert_allclose(edit(gaussian(0), gaussian(0), SCHEDULE, clean, path, KEYS, TOP), clean, atol=1e-5)
     shift = edit(gaussian(0), gaussian(1), SCHEDULE, clean, path, KEYS, TOP) - clean
     np.testing.assert_allclose(shift, jnp.broadcast_to(TOP, shift.shape), atol=0.01)
@@ -68,7 +69,7 @@ def test_an_edit_moves_the_image_by_the_change_of_condition_and_only_in_its_regi
 
 def test_inpainting_keeps_what_is_known_and_samples_the_rest():
     known = jnp.full((64, *SHAPE), 1.5)
-    filled = inpaint(gaussian(2.0), SCHEDULE, known, SCHEDULE.path(250), KEYS, TOP, 1.0)
+    filled = inpaint(gaussian(2.0), SCHEDULE, known, SCHEDULE.timesteps(250), KEYS, TOP, 1.0)
     np.testing.assert_array_equal(filled[:, 2:], known[:, 2:])
     assert (filled[:, :2].mean(), filled[:, :2].std()) == pytest.approx((2.0, 0.5), abs=0.04)
 
@@ -76,8 +77,8 @@ def test_inpainting_keeps_what_is_known_and_samples_the_rest():
 def test_null_text_brings_guided_sampling_back_to_the_pivots(toy_backbone):
     backbone = Backbone(str(toy_backbone))
     diffusion, contexts = Diffusion.of(backbone), jnp.asarray(backbone.embed(["a bird", ""]))
-    path, clean = diffusion.schedule.path(5), draw_noise(KEYS[:2], (6, 6, 3))
-    pivots = invert(diffusion.conditioned(contexts[:1]), diffusion.schedule, clean, path, refinements=5)
+    path, clean = diffusion.schedule.timesteps(5), draw_noise(KEYS[:2], (6, 6, 3))
+    pivots = invert(diffusion.conditioned(Conditioning(contexts[:1])), diffusion.schedule, clean, path, refinements=5)
     replay = jax.jit(null_text.replay, static_argnums=6)
     plain, tuned = (replay(diffusion, pivots, path, contexts[:1], contexts[1:], 7.5, n)[-1] - clean for n in (0, 30))
     assert (tuned**2).mean() < 0.5 * (plain**2).mean()

@@ -14,7 +14,7 @@ from transformers import ResNetConfig, ResNetForImageClassification
 
 from ecdm_jax import ECBM, InputError, train
 from ecdm_jax.config import Bottleneck, ECBMConfig, Folder
-from ecdm_jax.ecbm.loaded_run import TrainedClassifier
+from ecdm_jax.ecbm.loaded_run import LoadedClassifier
 from ecdm_jax.encoders.convolutional import Extractor
 from ecdm_jax.encoders.resnet import MEAN, SPREAD, PretrainedResNet
 
@@ -66,16 +66,16 @@ def test_it_predicts_and_no_image_depends_on_its_batch(run, preset):
 
 @pytest.mark.parametrize("settings", [{}, {"red top": 0}, {"light base": 0, "coin": 1}])
 def test_the_search_is_the_boltzmann_distribution_of_eq_7(run, settings):
-    trained = TrainedClassifier(run)
+    trained = LoadedClassifier(run)
     model, fixed, features = trained.model, trained.vocabulary.settings(settings), trained.features(TILES[:1])
     vectors = np.array([c for c in itertools.product((0.0, 1.0), repeat=5) if sum(c[:3]) == 1], np.float32)
     (concepts,), (classes,) = model.logits(jax.numpy.asarray(features), fixed)
     energies = jax.vmap(model.head.global_energy(model.params).energy)(vectors)
     seen, shares = vectors @ (concepts - model.head.space.to_logits(model.means)), np.log(model.class_shares)
     log_mass = (
-        jax.nn.log_softmax(model.trust[0] * seen[:, None] - energies, axis=0)
+        jax.nn.log_softmax(model.energy_weights[0] * seen[:, None] - energies, axis=0)
         + shares
-        + model.trust[1] * (classes - shares)
+        + model.energy_weights[1] * (classes - shares)
     )
     fits = (vectors == fixed.values)[:, fixed.known].all(1)
     mass = jax.nn.softmax(log_mass, axis=(0, 1), where=fits[:, None])
@@ -107,14 +107,14 @@ def test_the_commands_and_a_baseline(command, config, run, toy_run, tmp_path):
     assert "no p(c | y)" in command("concepts", "--run", baseline)[2]
     document = json.loads(command("evaluate", "--run", run, "--against", baseline, "--out", "scores", "--json")[1])
     accuracy = {row["method"]: row["concept_accuracy"] for row in document["classification"]}
-    assert min(accuracy["ecbm"], accuracy["against"]) > 0.93 > accuracy["look_up"] > accuracy["majority"]
+    assert min(accuracy["ecbm"], accuracy["against"]) > 0.93 > accuracy["class_prior"] > accuracy["majority"]
     assert [row["overall_concept_accuracy"] for row in document["corrections"] if row["corrected"] == 1] == [1, 1]
     assert "all concepts right" in Path("scores/evaluation.md").read_text()
 
 
 def test_fine_tuning_changes_the_features_and_another_resnet_is_refused(config, run, tmp_path):
     tuned = replace(config, finetune=True, steps=3, batch_size=2, method=Bottleneck("cem", hidden=8))
-    frozen, changed = (TrainedClassifier(x).features(TILES[:1]) for x in (run, train(tuned, tmp_path / "run").folder))
+    frozen, changed = (LoadedClassifier(x).features(TILES[:1]) for x in (run, train(tuned, tmp_path / "run").folder))
     assert 0 < np.abs(frozen - changed).max() < 0.1
     with pytest.raises(InputError, match="differs"):
         ECBM.load(run, backbone=write_resnet(tmp_path / "other", seed=1)).predict(TILES)

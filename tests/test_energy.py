@@ -15,8 +15,8 @@ from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.readers.masked import Likelihood
 from ecdm_jax.readers.probe import PENALTIES, Probe
 from ecdm_jax.readers.scoring import auroc, calibration_error
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.concepts import Instruction, infer, question
+from ecdm_jax.tasks.common.instruction import Instruction, infer, query
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.training.calibration import fit_calibrator
 
 SETTINGS = [{}, {"light base": 0}, {"red top": 0}, {"green top": 1, "coin": 0}]
@@ -24,7 +24,7 @@ SETTINGS = [{}, {"light base": 0}, {"red top": 0}, {"green top": 1, "coin": 0}]
 
 @pytest.fixture(scope="module")
 def trained(toy_run):
-    return Trained(toy_run)
+    return LoadedRun(toy_run)
 
 
 def boltzmann(trained, label, settings):
@@ -43,7 +43,7 @@ def boltzmann(trained, label, settings):
 )
 def test_eq_18_matches_enumeration(trained, settings, exact_up_to, evidence, tolerance):
     """Listed, in closed form, and by sampling, which any evidence calls for."""
-    asked = question(trained, Instruction(0), trained.vocabulary.settings(settings))
+    asked = query(trained, Instruction(0), trained.vocabulary.settings(settings))
     asked = asked.replace(evidence=evidence and Evidence(jnp.zeros(5), jnp.zeros((5, 5))))
     found, log_weights, marginals = weighted_vectors(trained.model, asked, jax.random.key(0), 4096, exact_up_to)
     vectors, mass = boltzmann(trained, 0, settings)
@@ -53,7 +53,7 @@ def test_eq_18_matches_enumeration(trained, settings, exact_up_to, evidence, tol
 
 @pytest.mark.parametrize("settings", [*SETTINGS, {"red top": 0.4, "coin": 0.3}])
 def test_the_closed_form_is_the_sum_over_all_vectors(trained, settings):
-    model, asked = trained.model, question(trained, Instruction(1), trained.vocabulary.settings(settings))
+    model, asked = trained.model, query(trained, Instruction(1), trained.vocabulary.settings(settings))
     listed, closed = (weighted_vectors(model, asked, jax.random.key(0), 4096, limit) for limit in (100, 0))
     assert float(jax.nn.logsumexp(closed[1]) - jax.nn.logsumexp(listed[1])) == pytest.approx(0, abs=1e-3)
     np.testing.assert_allclose(closed[2], listed[2], atol=1e-5)
@@ -71,7 +71,7 @@ def test_with_no_class_the_settings_say_which_class_is_likely(trained, settings)
 
 def test_descent_finds_the_mode(trained):
     vectors, mass = boltzmann(trained, 1, {})
-    found = descend(trained.model, question(trained, Instruction(1), trained.vocabulary.settings()))
+    found = descend(trained.model, query(trained, Instruction(1), trained.vocabulary.settings()))
     np.testing.assert_allclose(found, vectors[mass.argmax()], atol=0.1)
 
 
@@ -86,7 +86,7 @@ def test_slopes_match_finite_differences(trained):
         )
         for sign in (1, -1)
     )  # fmt: skip
-    slopes = trained.gauge.slopes(np.asarray(latents))[0, :, 0]
+    slopes = trained.energy_features.slopes(np.asarray(latents))[0, :, 0]
     rounding = 4 * np.spacing(np.float32(energies.max())) / 0.2
     assert np.abs(slopes).max() > 5 * rounding
     np.testing.assert_allclose(slopes, (energies[5:] - energies[:5]) / 0.2, atol=rounding + 0.03 * np.abs(slopes).max())
@@ -95,7 +95,7 @@ def test_slopes_match_finite_differences(trained):
 def test_matching_recovers_the_concepts_that_a_model_used(trained):
     model, diffusion = trained.model, trained.diffusion
     used = jnp.array([[0, 0, 1, 1, 1], [1, 0, 0, 0, 1]], jnp.float32)
-    latents, path = jnp.asarray(trained.fitted.examples.latents[:2], jnp.float32), diffusion.schedule.path(4)
+    latents, path = jnp.asarray(trained.fitted.examples.latents[:2], jnp.float32), diffusion.schedule.timesteps(4)
     contexts = model.context(used), model.constants.empty[None]
     found = read_by_matching(model, diffusion, diffusion, latents, *contexts, path, 0)
     gap, before = (jnp.abs(model.context(c) - model.context(used)).mean() for c in (found, model.constants.means[None]))
@@ -122,11 +122,11 @@ def test_left_out_predictions_match_refitting(width):
 
 def test_the_calibrator_recovers_true_probabilities_and_skips_unknown_cells():
     rng, space = np.random.default_rng(0), ConceptSpace.of(Vocabulary(tuple("abcd"), groups=(tuple("abc"),)))
-    clues = rng.normal(size=(4000, 4, 2)).astype(np.float32)
-    truth = space.from_logits(jnp.asarray(2 * clues[..., 0] - 1))
+    features = rng.normal(size=(4000, 4, 2)).astype(np.float32)
+    truth = space.from_logits(jnp.asarray(2 * features[..., 0] - 1))
     known = (rng.random((4000, 1)) < 0.7).repeat(4, 1)
     labels = Labels(np.asarray(space.draw(jax.random.key(0), truth)) * known, known)
-    assert np.abs(fit_calibrator(space, space.uniform(), clues, labels)(space, clues) - truth).mean() < 0.015
+    assert np.abs(fit_calibrator(space, space.uniform(), features, labels)(space, features) - truth).mean() < 0.015
 
 
 def test_an_output_that_echoes_another_concept_is_no_evidence():

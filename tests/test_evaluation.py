@@ -13,7 +13,7 @@ import torch
 import toy
 from scipy.special import softmax
 
-from ecdm_jax.diffusion.sampler import Painter
+from ecdm_jax.diffusion.sampler import Sampler
 from ecdm_jax.encoders import inception_file
 from ecdm_jax.encoders.inception import inception
 from ecdm_jax.evaluation import distances, estimates
@@ -128,14 +128,14 @@ def test_evaluate_scores_every_job_and_resumes(command, toy_run, monkeypatch):
     assert "fid" not in rows["real"]
     assert document["differences"][-1]["concept_accuracy"] == 0
     assert document["interpretation"][0]["accuracy"] > document["interpretation"][-1]["accuracy"]
-    assert document["intervention"][0]["likeness_db"] > document["intervention"][1]["likeness_db"]
+    assert document["intervention"][0]["psnr"] > document["intervention"][1]["psnr"]
     assert r"a\textbar{}b\_\&" in Path("out/evaluation.tex").read_text()
     assert r"| a\|b" in Path("out/evaluation.md").read_text()
     assert {"sheet.png", "evaluation.html", "requests.csv"} < {path.name for path in Path("out").iterdir()}
 
     shutil.move("out/parts/prompt-0.npz", "lost")
-    drawn, latents = [], Painter.latents
-    monkeypatch.setattr(Painter, "latents", lambda *args: drawn.append(1) or latents(*args))
+    drawn, latents = [], Sampler.latents
+    monkeypatch.setattr(Sampler, "latents", lambda *args: drawn.append(1) or latents(*args))
     assert (json.loads(command(*arguments, "--json")[1]), drawn) == (document, [1])
     Path("copies").mkdir()
     for index, path in enumerate(sorted(Path("out/parts/prompt").iterdir())):

@@ -11,9 +11,9 @@ import toy
 
 from ecdm_jax import InputError
 from ecdm_jax.config import Folder
-from ecdm_jax.data import catalogue as catalogue_module
+from ecdm_jax.data import dataset as dataset_module
 from ecdm_jax.data.diagnosis import DataReport
-from ecdm_jax.data.sources import load_catalogue
+from ecdm_jax.data.sources import load_dataset
 
 CLEAN = """image,class,wood,padded,usé
 a.png,Chair,oak,1,0.5
@@ -34,7 +34,7 @@ def folder(tmp_path):
 def load(folder, text=None, **options):
     if text is not None:
         (folder / "labels.csv").write_bytes(text.encode())
-    return load_catalogue(Folder(path=str(folder), **options))
+    return load_dataset(Folder(path=str(folder), **options))
 
 
 def content(data):
@@ -202,6 +202,6 @@ def test_check_finds_what_would_spoil_training(folder):
 
 @pytest.mark.parametrize(("limit", "message"), [("MAX_ROWS", "rows"), ("MAX_CONCEPTS", "concepts")])
 def test_limits(folder, monkeypatch, limit, message):
-    monkeypatch.setattr(catalogue_module, limit, 3)
+    monkeypatch.setattr(dataset_module, limit, 3)
     with pytest.raises(InputError, match=f"{message}.*limit"):
         load(folder, CLEAN)

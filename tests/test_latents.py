@@ -9,7 +9,7 @@ from ecdm_jax.config import Folder
 from ecdm_jax.data import builder
 from ecdm_jax.data.images import fit, read_image, to_values
 from ecdm_jax.data.latents import cached_latents, content_digests
-from ecdm_jax.data.sources import load_catalogue
+from ecdm_jax.data.sources import load_dataset
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def folder(tmp_path, monkeypatch):
 
 def encoded_batches(folder, size=(12, 12), key="vae", fail_at=None):
     """Checks every latent against its image, and returns how many batches had to be encoded."""
-    calls, data = [], load_catalogue(Folder(path=str(folder)))
+    calls, data = [], load_dataset(Folder(path=str(folder)))
 
     def encode(pixels):
         calls.append(len(pixels))

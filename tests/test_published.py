@@ -15,7 +15,7 @@ from ecdm_jax.config import AWA2, CUB, CelebAHQ
 from ecdm_jax.data import cub
 from ecdm_jax.data.archives import download, unpacked
 from ecdm_jax.data.diagnosis import entanglement
-from ecdm_jax.data.sources import load_catalogue
+from ecdm_jax.data.sources import load_dataset
 
 
 def present(data, class_name):
@@ -36,7 +36,7 @@ def whole_cub(shared, tmp_path_factory):
 
 
 def test_cub_names_its_missing_classes_and_keeps_the_official_test_split(shared):
-    data = load_catalogue(CUB(path=str(shared / "data/cub.tar.gz")))
+    data = load_dataset(CUB(path=str(shared / "data/cub.tar.gz")))
     assert (len(data.vocabulary.classes), len(data.vocabulary.concepts), len(data.pictures)) == (17, 112, 1020)
     assert "Horned Grebe, Pied billed Grebe, Western Grebe" in " ".join(data.notes)
     assert [len(data.rows(split)) for split in ("train", "calibration", "test")] == [434, 76, 510]
@@ -46,29 +46,29 @@ def test_cub_names_its_missing_classes_and_keeps_the_official_test_split(shared)
 
 
 def test_the_brewer_blackbird(whole_cub):
-    data = load_catalogue(CUB(path=str(whole_cub), all_classes=True))
+    data = load_dataset(CUB(path=str(whole_cub), all_classes=True))
     assert len(data.vocabulary.classes) == 200
     assert {"black wing color", "all-purpose bill shape"} <= present(data, "009.Brewer_Blackbird")
     assert not any("orange" in name or "yellow wing" in name for name in present(data, "Brewer Blackbird"))
-    assert len(load_catalogue(CUB(path=str(whole_cub), all_concepts=True)).vocabulary.concepts) == 312
+    assert len(load_dataset(CUB(path=str(whole_cub), all_concepts=True)).vocabulary.concepts) == 312
 
 
 def test_what_the_papers_cub_classes_cannot_teach(whole_cub):
-    found = entanglement(load_catalogue(CUB(path=str(whole_cub))))
+    found = entanglement(load_dataset(CUB(path=str(whole_cub))))
     counts = len(found.constant), len(found.copies) + len(found.negations), found.distinct, found.directions
     assert counts == (16, 29, 67, 19)
 
 
 def test_cub_labels_of_single_images(whole_cub, tmp_path):
     with pytest.raises(InputError, match=r"image_attribute_labels\.txt"):
-        load_catalogue(CUB(path=str(whole_cub), labels="image"))
+        load_dataset(CUB(path=str(whole_cub), labels="image"))
     path = whole_cub / "attributes/image_attribute_labels.txt"
     first, second, third = cub.PAPER_ATTRIBUTES[:3]
     rows = (
         f"{i} {first} {int(i % 10 > 0)} 3 1.0\n{i} {second} 0 1 0  2.5\n{i} {third} 0 4 1.0\n" for i in range(1, 11789)
     )
     path.write_text("".join(rows))
-    own, voted = (load_catalogue(CUB(path=str(whole_cub), labels=kind)).labels for kind in ("image", "class"))
+    own, voted = (load_dataset(CUB(path=str(whole_cub), labels=kind)).labels for kind in ("image", "class"))
     path.unlink()
     assert own.values[:, 0].mean() == pytest.approx(0.9, abs=0.01)
     assert own.known[:, :3].mean(0).tolist() == [1, 0, 1]
@@ -77,30 +77,30 @@ def test_cub_labels_of_single_images(whole_cub, tmp_path):
 
 def test_the_six_classes_of_celeba_hq(shared):
     path = str(shared / "data/celeba_hq.tar.gz")
-    data = load_catalogue(CelebAHQ(path=path))
+    data = load_dataset(CelebAHQ(path=path))
     assert np.bincount(data.classes).tolist() == [91, 208, 34, 20, 201, 18]
     assert present(data, "<type2>") == {"high cheekbones", "male", "mouth slightly open", "smiling"}
-    assert load_catalogue(CelebAHQ(path=path, all_classes=True, all_concepts=True)).labels.values.shape == (4000, 40)
+    assert load_dataset(CelebAHQ(path=path, all_classes=True, all_concepts=True)).labels.values.shape == (4000, 40)
 
 
 def test_awa2_with_stand_in_pictures(shared, tmp_path):
     folder = shutil.copytree(unpacked(shared / "data/awa2.tar.gz"), tmp_path / "data") / "Animals_with_Attributes2"
     with pytest.raises(InputError, match="no photographs"):
-        load_catalogue(AWA2(path=str(folder)))
+        load_dataset(AWA2(path=str(folder)))
     for name in (folder / "classes.txt").read_text().split()[1::2]:
         (folder / "JPEGImages" / name).mkdir(parents=True)
         toy.picture("red", 1).save(folder / "JPEGImages" / name / f"{name}_10001.jpg")
-    data = load_catalogue(AWA2(path=shutil.make_archive(tmp_path / "awa2", "zip", folder.parent)))
+    data = load_dataset(AWA2(path=shutil.make_archive(tmp_path / "awa2", "zip", folder.parent)))
     assert data.labels.values.shape == (24, 45)
     assert {"white", "big", "arctic", "water"} <= present(data, "polar+bear")
     assert "stripes" in present(data, "zebra") - present(data, "COW")
-    assert load_catalogue(AWA2(path=str(folder), all_classes=True, all_concepts=True)).labels.values.shape == (50, 85)
+    assert load_dataset(AWA2(path=str(folder), all_classes=True, all_concepts=True)).labels.values.shape == (50, 85)
 
 
 @pytest.mark.parametrize("config", [AWA2(), CelebAHQ()])
 def test_data_that_is_not_fetched_says_where_to_get_it(config):
     with pytest.raises(InputError, match=r"https://.*--data\.path"):
-        load_catalogue(config)
+        load_dataset(config)
 
 
 def test_a_download_is_checked(tmp_path):

@@ -13,7 +13,7 @@ from ecdm_jax.data.phrases import Phrase, parse_concepts
 from ecdm_jax.readers.few_labels import FewLabels
 from ecdm_jax.readers.interface import REASONS
 from ecdm_jax.readers.probe import Probe, ridge
-from ecdm_jax.readers.scoring import Score, auroc, calibration_error
+from ecdm_jax.readers.scoring import ConfusionCounts, auroc, calibration_error
 from ecdm_jax.readers.screening import screen
 
 
@@ -107,7 +107,7 @@ def test_a_rate_s_interval_allows_for_the_reader_s_errors(rate):
     rng, covered = np.random.default_rng(0), []
     for _ in range(100):
         hits, alarms, seen = rng.binomial([40, 40, 200], [0.8, 0.15, 0.15 + 0.65 * rate]).tolist()
-        score = Score(hits=hits, misses=40 - hits, false_alarms=alarms, rejections=40 - alarms, auroc=None)
+        score = ConfusionCounts(hits=hits, misses=40 - hits, false_alarms=alarms, rejections=40 - alarms, auroc=None)
         _, low, high = from_record(seen, 200, score)
         covered.append(low <= rate <= high and high - low < 0.7)
     assert np.mean(covered) >= 0.9

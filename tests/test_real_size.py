@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from flax import traverse_util
 
+from ecdm_jax.backbone.families import single_file_tensors
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import UNet
+from ecdm_jax.backbone.unet import Conditioning, UNet
 from ecdm_jax.backbone.vae import VAE
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Method, Optimiser
@@ -36,7 +37,7 @@ def count(tree):
 
 
 def parameter_names(backbone):
-    networks = {"unet": backbone.unet_port, "vae": backbone.vae_port, "text_encoder": backbone.clip}
+    networks = {"unet": backbone.unet_network, "vae": backbone.vae_network, "text_encoder": backbone.clip}
     return {
         part: set(map(parameter_name, traverse_util.flatten_dict(x.parameter_shapes()))) for part, x in networks.items()
     }
@@ -54,7 +55,7 @@ def test_real_checkpoints_name_exactly_our_parameters(real_configs, family, padd
 def test_training_generate_and_interpret_trace(real_configs):
     backbone = Backbone(str(real_configs / MODELS["sd2"]), "bfloat16")
     latent = backbone.latent_shape(backbone.image_size())
-    unet = UNet(backbone.unet_port.parameter_shapes(), backbone.unet_port)
+    unet = UNet(backbone.unet_network.parameter_shapes(), backbone.unet_network)
     diffusion = Diffusion(unet, Schedule.from_config(backbone.scheduler))
     assert (latent, count(unet), diffusion.schedule.predicts_v) == ((64, 64, 4), 865_910_724, False)
 
@@ -77,8 +78,10 @@ def test_training_generate_and_interpret_trace(real_configs):
         jax.eval_shape(linearise, model),
     )
     draw = functools.partial(sample_latents, guidance=7.5, eta=0.0, second_order=True, shape=latent)
-    latents = jax.eval_shape(draw, diffusion, context, unknown, 0, np.arange(2), diffusion.schedule.path(20))
-    vae = VAE(backbone.vae_port.parameter_shapes(), backbone.vae_port)
+    latents = jax.eval_shape(
+        draw, diffusion, Conditioning(context), Conditioning(unknown), 0, np.arange(2), diffusion.schedule.timesteps(20)
+    )
+    vae = VAE(backbone.vae_network.parameter_shapes(), backbone.vae_network)
     assert jax.eval_shape(VAE.decode, vae, latents).shape == (2, 512, 512, 3)
     slopes = functools.partial(energy_slopes, weighted=True)
     assert jax.eval_shape(slopes, diffusion, latents, Grid.spanning(1000, 2, latent, 0), unknown, directions).shape == (
@@ -88,10 +91,10 @@ def test_training_generate_and_interpret_trace(real_configs):
     assert jax.eval_shape(probe_features, diffusion, unknown, latents).shape == (2, 19_200)
 
 
-@pytest.mark.parametrize(("family", "layers"), [("sd2", 23), ("sd1", 12)])
-def test_real_single_files_name_exactly_our_parameters(real_configs, family, layers):
+@pytest.mark.parametrize("family", MODELS)
+def test_real_single_files_name_exactly_our_parameters(real_configs, family):
     backbone, file = Backbone(str(real_configs / MODELS[family])), object.__new__(SingleFile)
     names = (real_configs / f"single-file-names-{family}.txt").read_text().split()
     file.tensors = {name: Tensor(real_configs, name, (3, 3), None) for name in names}
-    for part, tensors in file.parts(backbone.unet_port, backbone.vae_port, layers).items():
+    for part, tensors in single_file_tensors(file, backbone.unet_network, backbone.vae_network, backbone.clip).items():
         assert {name for name in tensors if "position_ids" not in name} == parameter_names(backbone)[part]

@@ -16,7 +16,7 @@ from ecdm_jax import ECBM, ECDM, InputError, train
 from ecdm_jax.config import Bottleneck, Calibration, ECBMConfig, Folder
 from ecdm_jax.config.ecbm import RESNET
 from ecdm_jax.config.reading import SIGLIP
-from ecdm_jax.training.labelling import labelled_catalogue
+from ecdm_jax.training.labelling import labelled_dataset
 
 TOPS = ("red", "green", "blue")
 TILES = [toy.picture(top, light, seed=1000) for top in TOPS for light in (0, 1)]
@@ -58,7 +58,7 @@ def test_a_corrected_table_is_taken_back(config, run, tmp_path):
     rows["100.png"]["striped"] = "1"
     with (folder / "labels.csv").open("w", newline="") as file:
         csv.writer(file).writerows([rows["0.png"], *(row.values() for row in rows.values())])
-    data = labelled_catalogue(replace(config.data, path=str(folder), encoder=config.calibration.encoders))
+    data = labelled_dataset(replace(config.data, path=str(folder), encoder=config.calibration.encoders))
     by_person = data.labels.known[:, 3] & ~data.by_model[:, 3]
     assert [data.pictures[row].name for row in np.flatnonzero(by_person)] == ["100.png"]
 

@@ -13,9 +13,9 @@ from ecdm_jax.audit.verification import revised
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import Method
 from ecdm_jax.data.images import to_image, to_values
+from ecdm_jax.data.masks import fill, paste
 from ecdm_jax.energy.concept import concept_energy
-from ecdm_jax.readers.scoring import Score
-from ecdm_jax.tasks.editing.canvas import fill, paste
+from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.tasks.interpret import encode
 
 ODD = (23, 37)  # rows and columns that fit no latent grid
@@ -80,7 +80,7 @@ def test_an_edit_changes_one_trait_at_the_inputs_size(ecdm):
     assert [first.image.size, second.image.size] == [image.size for image in images]
     assert toy.values(first)[:3].tolist() == [0, 1, 0]
     assert first.concepts["light base"] == pytest.approx(first.before["light base"])
-    assert first.took == (first.after["green top"] > 0.5 > max(first.after["red top"], first.after["blue top"]))
+    assert first.succeeded == (first.after["green top"] > 0.5 > max(first.after["red top"], first.after["blue top"]))
 
 
 def test_the_class_and_the_other_concepts_choose_what_takes_a_concepts_place(ecdm):
@@ -152,16 +152,16 @@ def test_an_audit_by_matching_scores_its_own_reader(ecdm):
 def test_a_model_on_the_boundary_is_rarely_accused(hit_rate, alarm_rate):
     hits, alarms = round(200 * hit_rate), round(200 * alarm_rate)
     for above in (True, False):
-        test = verdicts.Test(Score(hits, 200 - hits, alarms, 200 - alarms, None), 64, 50, 0.5, above)
+        test = verdicts.Test(ConfusionCounts(hits, 200 - hits, alarms, 200 - alarms, None), 64, 50, 0.5, above)
         chance = sum(binom.pmf(k, 64, (hit_rate + alarm_rate) / 2) for k in range(65) if test.fails(k))
         assert 0 < chance < verdicts.FALSE_ALARM_RATE / 50
 
 
 def test_a_blind_reader_or_a_small_sample_cannot_tell():
-    sharp, blind = Score(200, 0, 0, 200, 1.0), Score(100, 100, 100, 100, 0.5)
-    assert verdicts.Test(sharp, 32, 100, 0.5, True).blind_because() is None
-    assert verdicts.Test(sharp, 4, 100, 0.5, True).blind_because() == "too few images"
-    assert "cannot read" in verdicts.Test(blind, 32, 100, 0.5, True).blind_because()
+    sharp, blind = ConfusionCounts(200, 0, 0, 200, 1.0), ConfusionCounts(100, 100, 100, 100, 0.5)
+    assert verdicts.Test(sharp, 32, 100, 0.5, True).undetectable_because() is None
+    assert verdicts.Test(sharp, 4, 100, 0.5, True).undetectable_because() == "too few images"
+    assert "cannot read" in verdicts.Test(blind, 32, 100, 0.5, True).undetectable_because()
     assert not verdicts.Test(blind, 32, 100, 0.5, True).fails(0)
 
 
@@ -197,6 +197,6 @@ def test_a_heat_map_is_the_change_of_energy_in_each_cell(ecdm):
 
 
 def test_a_few_checked_images_count_only_where_they_disagree():
-    held_out = Score(198, 2, 1, 199, 1.0)
-    assert revised(held_out, Score(3, 0, 0, 30, None)) == Score(198, 2, 0, 30, None)
-    assert revised(held_out, Score(1, 2, 0, 0, None)) == Score(1, 2, 1, 199, None)
+    held_out = ConfusionCounts(198, 2, 1, 199, 1.0)
+    assert revised(held_out, ConfusionCounts(3, 0, 0, 30, None)) == ConfusionCounts(198, 2, 0, 30, None)
+    assert revised(held_out, ConfusionCounts(1, 2, 0, 0, None)) == ConfusionCounts(1, 2, 1, 199, None)

@@ -1,11 +1,31 @@
-"""Pictures that exist already, grouped into classes."""
+"""Where an audit's pictures come from: a generator, or a folder."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from ecdm_jax.concepts import fold
 from ecdm_jax.data.images import pictures_under
 from ecdm_jax.errors import InputError, unknown_name
+from ecdm_jax.readers.results import Picture
+
+
+@runtime_checkable
+class Generator(Protocol):
+    """Anything that gives a picture for a prompt and a seed. `diffusion.sampler.Sampler` is ours."""
+
+    def draw(self, prompts: Sequence[str], seeds: Sequence[int]) -> Sequence[Picture]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class ExistingPictures:
+    """The output of a generator that ran elsewhere. A seed is a position in `paths`."""
+
+    paths: Sequence[Path]
+
+    def draw(self, prompts: Sequence[str], seeds: Sequence[int]) -> list[Path]:
+        return [self.paths[seed] for seed in seeds]
 
 
 def pictures_by_sub_folder(folder: Path, classes: Sequence[str] = ()) -> dict[str | None, list[Path]]:

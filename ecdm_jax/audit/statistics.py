@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from ecdm_jax.readers.scoring import Interval, Score, exact_interval
+from ecdm_jax.readers.scoring import ConfusionCounts, Interval, exact_interval
 
 FALSE_ALARM_RATE = 0.05  # for a whole audit
 MANY = 256  # images. A fault that this many would not show is beyond the reader
@@ -13,12 +13,12 @@ UNREADABLE = "the reader cannot read it well enough"
 
 @dataclasses.dataclass(frozen=True)
 class Test:
-    """Is a concept's true rate on the wrong side of `bar`? One of `pairs` such tests, each on `images` images."""
+    """Is a concept's true rate on the wrong side of `threshold`? One of `pairs` such tests, each on `images` images."""
 
-    score: Score
+    score: ConfusionCounts
     images: int
     pairs: int
-    bar: float
+    threshold: float
     should_be_above: bool
 
     def interval(self, count: float) -> Interval:
@@ -38,9 +38,9 @@ class Test:
 
     def fails(self, count: float) -> bool:
         low, high = self.interval(count)
-        return high < self.bar if self.should_be_above else low > self.bar
+        return high < self.threshold if self.should_be_above else low > self.threshold
 
-    def blind_because(self) -> str | None:
+    def undetectable_because(self) -> str | None:
         """Why even a model that always got the concept wrong would pass, or None if it would be caught."""
         score = self.score
         present, absent = score.hits + score.misses, score.false_alarms + score.rejections
@@ -64,7 +64,7 @@ def paired_interval(gained: int, lost: int, images: int, pairs: int) -> Interval
     return Interval(min(changes), max(changes))
 
 
-def blind_to_change(score: Score, images: int, pairs: int) -> str | None:
+def change_undetectable_because(score: ConfusionCounts, images: int, pairs: int) -> str | None:
     """Why even a change from never to always would pass, or None if it would be caught."""
     present, absent = score.hits + score.misses, score.false_alarms + score.rejections
     if not (present and absent):

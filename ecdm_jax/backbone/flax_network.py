@@ -27,13 +27,13 @@ class Options:
 
 
 @dataclasses.dataclass(frozen=True)
-class Port:
+class FlaxNetwork:
     class_name: str
     options: tuple[tuple[str, Any], ...]
     dtype: Any
 
     @classmethod
-    def read(cls, class_name: str, path: Path, known: Options, dtype: Any) -> "Port":
+    def read(cls, class_name: str, path: Path, known: Options, dtype: Any) -> "FlaxNetwork":
         config = read_config(path, known.fixed)
         if unknown := {name for name in config if name[0] != "_"} - {*known.passed, *known.fixed, *known.inert}:
             raise InputError(f"{path} sets {min(unknown)}, which is not implemented.")

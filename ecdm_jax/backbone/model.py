@@ -1,5 +1,6 @@
 """A Stable Diffusion model whose networks load when they are first used."""
 
+import copy
 import dataclasses
 import functools
 import logging
@@ -13,9 +14,10 @@ import numpy as np
 from jaxtyping import Float
 
 from ecdm_jax.backbone.clip import TextEncoder, clip_module
+from ecdm_jax.backbone.families import family_of, single_file_tensors
 from ecdm_jax.backbone.prompts import Added, Tokenizer, read_embeddings
-from ecdm_jax.backbone.unet import UNet, unet_port
-from ecdm_jax.backbone.vae import VAE, vae_port
+from ecdm_jax.backbone.unet import Conditioning, UNet, unet_network
+from ecdm_jax.backbone.vae import VAE, vae_network
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.batching import in_batches
@@ -55,17 +57,24 @@ class Backbone:
         like: "Backbone | None" = None,
         loras: Sequence[str] = (),
         embeddings: Sequence[str] = (),
-        recompute: bool = False,
+        gradient_checkpointing: bool = False,
     ) -> None:
         precision = resolve_precision(precision)
-        self.id, self.dtype, self.recompute = files.canonical_id(model), jnp.dtype(precision), recompute
+        self.id, self.dtype, self.gradient_checkpointing = (
+            files.canonical_id(model),
+            jnp.dtype(precision),
+            gradient_checkpointing,
+        )
         self.folder = self._weights = files.locate(model)
         self._file = SingleFile(self._weights) if self._weights.is_file() else None
         if self._file:
             self.folder = _configs_for(self._file, config, like)
         elif config:
             raise InputError(f"{model} has configs of its own. Another model's are only for a single file.")
-        self.unet_port, self.vae_port = unet_port(self.folder, self.dtype), vae_port(self.folder, self.dtype)
+        self.unet_network, self.vae_network = (
+            unet_network(self.folder, self.dtype),
+            vae_network(self.folder, self.dtype),
+        )
         self.clip = clip_module(self.folder)
         self.scheduler = files.read_config(self.folder / "scheduler" / "scheduler_config.json", SCHEDULER_SUPPORTED)
         if self._file:
@@ -92,18 +101,20 @@ class Backbone:
     @property
     def stride(self) -> int:
         """Pixels along one side of a latent cell."""
-        return 2 ** (len(self.vae_port["block_out_channels"]) - 1)
+        return 2 ** (len(self.vae_network["block_out_channels"]) - 1)
 
     def image_size(self, height: int | None = None, width: int | None = None) -> tuple[int, int]:
         """Height and width, checked. With one given the image is square; with neither, it has the model's own size."""
-        given = [side for side in (height, width) if side is not None] or [self.unet_port["sample_size"] * self.stride]
+        given = [side for side in (height, width) if side is not None] or [
+            self.unet_network["sample_size"] * self.stride
+        ]
         for side in given:
             if side % self.stride or not 0 < side <= MAX_SIDE:
                 raise InputError(f"An image side of {side} px: use a multiple of {self.stride}, up to {MAX_SIDE}.")
         return given[0], given[-1]
 
     def latent_shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
-        return size[0] // self.stride, size[1] // self.stride, self.vae_port["latent_channels"]
+        return size[0] // self.stride, size[1] // self.stride, self.vae_network["latent_channels"]
 
     def batch_size(self, size: tuple[int, int]) -> int:
         """Images to process at once: on each device, up to 8 on a CPU and 4 of 512 px on an accelerator."""
@@ -112,7 +123,7 @@ class Backbone:
 
     def tensors(self, part: str) -> Any:
         if self._file:
-            return self._file.parts(self.unet_port, self.vae_port, self.clip.sizes.num_hidden_layers)[part]
+            return single_file_tensors(self._file, self.unet_network, self.vae_network, self.clip)[part]
         return folder_tensors(self._weights, part)
 
     def _load(self, part: str, template: Any) -> Any:
@@ -120,11 +131,13 @@ class Backbone:
 
     @functools.cached_property
     def unet(self) -> UNet:
-        return UNet(self._load("unet", self.unet_port.parameter_shapes()), self.unet_port, self.recompute)
+        return UNet(
+            self._load("unet", self.unet_network.parameter_shapes()), self.unet_network, self.gradient_checkpointing
+        )
 
     @functools.cached_property
     def vae(self) -> VAE:
-        return VAE(self._load("vae", self.vae_port.parameter_shapes()), self.vae_port)
+        return VAE(self._load("vae", self.vae_network.parameter_shapes()), self.vae_network)
 
     @functools.cached_property
     def text_encoder(self) -> TextEncoder:
@@ -135,10 +148,10 @@ class Backbone:
     def tokenize(self) -> Tokenizer:
         return Tokenizer(self.folder / "tokenizer", self.clip.vocab_size, self.clip.positions, self.added)
 
-    def with_words(self, added: Added) -> "Backbone":
+    def with_tokens(self, added: Added) -> "Backbone":
         """The same networks, with these textual-inversion tokens."""
-        other = object.__new__(Backbone)
-        vars(other).update(vars(self), added=added)
+        other = copy.copy(self)
+        other.added = added
         other.release("tokenize")
         other.text_encoder = self.text_encoder.replace(added=np.concatenate(list(added.values())))
         return other
@@ -156,7 +169,7 @@ class Backbone:
     @property
     def encoder_key(self) -> str:
         """Changes whenever `encode` would give other latents."""
-        return digest([content_digest(self.tensors("vae")), self.vae_port.options, self.dtype.name])
+        return digest([content_digest(self.tensors("vae")), self.vae_network.options, self.dtype.name])
 
     def _chunk(self, rows: int, columns: int) -> int:
         return min(
@@ -182,6 +195,9 @@ class Backbone:
         ids = self.tokenize(prompts)
         return in_batches(self.text_encoder, np.resize(ids, (max(len(ids), 8), ids.shape[1])), size=8)[: len(ids)]
 
+    def conditioning(self, prompts: Sequence[str]) -> Conditioning:
+        return Conditioning(self.embed(prompts))
+
     def pool(self, prompts: Sequence[str]) -> Float[np.ndarray, "prompts width"]:
         """CLIP's summary of each prompt: its state at the first end token."""
         ends = (self.tokenize(prompts) == self.tokenize.end).argmax(axis=1)
@@ -189,7 +205,7 @@ class Backbone:
 
 
 def _configs_for(file: SingleFile, config: str | None, like: Backbone | None) -> Path:
-    widths = like and (like.unet_port["block_out_channels"][-1], like.unet_port["cross_attention_dim"])
+    widths = like and (like.unet_network["block_out_channels"][-1], like.unet_network["cross_attention_dim"])
     if like and not config and widths == (file.unet_width, file.context_width):
         return like.folder
-    return files.locate(config or file.base, parts=())
+    return files.locate(config or family_of(file).base_model, parts=())

@@ -14,11 +14,11 @@ from jaxtyping import Array, Float, Int
 
 from ecdm_jax.backbone import layers
 from ecdm_jax.backbone.convolution import convolution
-from ecdm_jax.backbone.flax_network import Options, Port
+from ecdm_jax.backbone.flax_network import FlaxNetwork, Options
 from ecdm_jax.errors import InputError
+from ecdm_jax.weights.lora import LoraParams, with_lora
 
 Latents = Float[Array, "batch height width channels"]
-Context = Float[Array, "batch tokens context"]
 
 BLOCKS = {"CrossAttnDownBlock2D", "DownBlock2D", "CrossAttnUpBlock2D", "UpBlock2D"}
 SWITCHED_OFF = (
@@ -71,36 +71,51 @@ OPTIONS = Options(
 )
 
 
-def unet_port(folder: Path, dtype: Any) -> Port:
+def unet_network(folder: Path, dtype: Any) -> FlaxNetwork:
     path = folder / "unet" / "config.json"
-    port = Port.read("FlaxUNet2DConditionModel", path, OPTIONS, dtype)
-    if unknown := {*port["down_block_types"], *port["up_block_types"]} - BLOCKS:
+    network = FlaxNetwork.read("FlaxUNet2DConditionModel", path, OPTIONS, dtype)
+    if unknown := {*network["down_block_types"], *network["up_block_types"]} - BLOCKS:
         raise InputError(f"{path} uses the block {min(unknown)}, which is not implemented.")
-    if port["in_channels"] != port["out_channels"]:
-        raise InputError(f"{path} takes {port['in_channels']} channels: inpainting and depth models do not load.")
-    return port
+    if network["in_channels"] != network["out_channels"]:
+        raise InputError(f"{path} takes {network['in_channels']} channels: inpainting and depth models do not load.")
+    return network
+
+
+class Conditioning(struct.PyTreeNode):
+    """All that the UNet is told about what to draw. Each array has a row for each image, or one row for all."""
+
+    context: Float[Any, "#batch tokens context"]  # what cross-attention reads: a prompt's embedding, or D_c(c)
+
+    def rows(self, indices: Any) -> "Conditioning":
+        return jax.tree.map(lambda array: array[indices], self)
+
+    def repeated(self, batch: int) -> "Conditioning":
+        return jax.tree.map(lambda array: jnp.broadcast_to(array, (batch, *array.shape[1:])), self)
 
 
 class UNet(struct.PyTreeNode):
     """A pytree, so that the weights reach jitted functions as arguments. Takes and returns float32, channels last."""
 
     params: Any
-    port: Port = struct.field(pytree_node=False)
-    recompute: bool = struct.field(pytree_node=False, default=False)
+    network: FlaxNetwork = struct.field(pytree_node=False)
+    gradient_checkpointing: bool = struct.field(pytree_node=False, default=False)
+    lora: LoraParams | None = None
 
-    def __call__(self, latents: Latents, timesteps: Int[Array, " batch"], context: Context) -> Latents:
+    def __call__(self, latents: Latents, timesteps: Int[Array, " batch"], conditioning: Conditioning) -> Latents:
         """The network's raw output: noise or v, as the scheduler's config says."""
-        return self._run(latents, timesteps, context)[0]
+        return self._run(latents, timesteps, conditioning)[0]
 
-    def activations(self, latents: Latents, timesteps: Int[Array, " batch"], context: Context) -> list[Array]:
+    def activations(self, latents: Latents, timesteps: Int[Array, " batch"], conditioning: Conditioning) -> list[Array]:
         """The outputs of the middle block and of each up block, channels last."""
-        return self._run(latents, timesteps, context)[1]
+        return self._run(latents, timesteps, conditioning)[1]
 
-    def _run(self, latents: Array, timesteps: Array, context: Array) -> tuple[Array, list[Array]]:
+    def _run(self, latents: Array, timesteps: Array, conditioning: Conditioning) -> tuple[Array, list[Array]]:
         from ecdm_jax.backbone import flax_classes as classes
 
         activations: list[Array] = []
-        recomputed = (classes.FlaxResnetBlock2D, classes.FlaxTransformer2DModel) if self.recompute else ()
+        checkpointed = (
+            (classes.FlaxResnetBlock2D, classes.FlaxTransformer2DModel) if self.gradient_checkpointing else ()
+        )
 
         def intercept(original: Callable[..., Any], args: Any, kwargs: Any, call: Any) -> Any:
             layer = call.module
@@ -115,14 +130,15 @@ class UNet(struct.PyTreeNode):
             if isinstance(layer, nn.Conv) and jax.default_backend() == "cpu":
                 return convolution(layer, args[0])
             if isinstance(layer, classes.FlaxUpsample2D):
-                halvings = len(self.port["up_block_types"]) - 2 - int(layer.path[0].removeprefix("up_blocks_"))
+                halvings = len(self.network["up_block_types"]) - 2 - int(layer.path[0].removeprefix("up_blocks_"))
                 return layers.upsample(layer, args[0], *(math.ceil(n / 2**halvings) for n in latents.shape[1:3]))
-            if isinstance(layer, recomputed) and layer.path:  # the copy below has no path, and so runs as it is
+            if isinstance(layer, checkpointed) and layer.path:  # the copy below has no path, and so runs as it is
                 return jax.checkpoint(layer.copy(parent=None).apply)(layer.variables, *args)
             output = original(*args, **kwargs)
             if len(layer.path) == 1 and layer.name.startswith(("mid_block", "up_blocks")):
                 activations.append(output.astype(jnp.float32))
             return output
 
-        output = self.port.apply(self.params, intercept, rearrange(latents, "b h w c -> b c h w"), timesteps, context)
+        inputs = rearrange(latents, "b h w c -> b c h w"), timesteps, conditioning.repeated(len(latents)).context
+        output = self.network.apply(with_lora(self.params, self.lora or {}), intercept, *inputs)
         return rearrange(output.sample, "b c h w -> b h w c").astype(jnp.float32), activations

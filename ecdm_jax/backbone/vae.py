@@ -10,7 +10,7 @@ from flax import struct
 from jaxtyping import Array, Float
 
 from ecdm_jax.backbone import layers
-from ecdm_jax.backbone.flax_network import Options, Port
+from ecdm_jax.backbone.flax_network import FlaxNetwork, Options
 from ecdm_jax.runtime.jit import per_image
 
 OPTIONS = Options(
@@ -39,8 +39,8 @@ OPTIONS = Options(
 )
 
 
-def vae_port(folder: Path, dtype: Any) -> Port:
-    return Port.read("FlaxAutoencoderKL", folder / "vae" / "config.json", OPTIONS, dtype)
+def vae_network(folder: Path, dtype: Any) -> FlaxNetwork:
+    return FlaxNetwork.read("FlaxAutoencoderKL", folder / "vae" / "config.json", OPTIONS, dtype)
 
 
 def _intercept(original: Callable[..., Any], args: Any, kwargs: Any, call: Any) -> Any:
@@ -50,20 +50,20 @@ def _intercept(original: Callable[..., Any], args: Any, kwargs: Any, call: Any) 
 
 
 class VAE(struct.PyTreeNode):
-    """Calls the port's inner networks, because its own `decode` guesses the layout from the shape."""
+    """Calls the network's inner networks, because its own `decode` guesses the layout from the shape."""
 
     params: Any
-    port: Port = struct.field(pytree_node=False)
+    network: FlaxNetwork = struct.field(pytree_node=False)
 
     @per_image("pixels", stored=True)
     def encode(self, pixels: Float[Array, "batch rows columns 3"]) -> Float[Array, "batch height width channels"]:
         """The posterior's mean. Stable Diffusion's posterior is nearly a point, so nothing is sampled."""
         moments = self._apply(lambda vae: vae.quant_conv(vae.encoder(pixels)))
-        return moments[..., : self.port["latent_channels"]] * self.port["scaling_factor"]
+        return moments[..., : self.network["latent_channels"]] * self.network["scaling_factor"]
 
     @per_image("latents", stored=True)
     def decode(self, latents: Float[Array, "batch height width channels"]) -> Float[Array, "batch rows columns 3"]:
-        return self._apply(lambda vae: vae.decoder(vae.post_quant_conv(latents / self.port["scaling_factor"])))
+        return self._apply(lambda vae: vae.decoder(vae.post_quant_conv(latents / self.network["scaling_factor"])))
 
     def _apply(self, method: Callable[[Any], Array]) -> Array:
-        return self.port.apply(self.params, _intercept, method=method).astype(jnp.float32)
+        return self.network.apply(self.params, _intercept, method=method).astype(jnp.float32)

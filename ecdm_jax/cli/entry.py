@@ -46,7 +46,9 @@ def _memory_advice(command: str) -> Iterator[None]:
             raise
         advice = "Lower --batch-size, to 1 if need be."
         if command in ("train", "check"):
-            advice = "Lower --batch-size, or keep it and raise --accumulate. For ECDM, --recompute saves more."
+            advice = (
+                "Lower --batch-size, or keep it and raise --accumulate. For ECDM, --gradient-checkpointing saves more."
+            )
         raise InputError(f"Out of memory. {advice}") from error
 
 

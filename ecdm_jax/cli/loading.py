@@ -49,15 +49,15 @@ def checked_run(arguments: Namespace, kind: str | None) -> Run:
     return run
 
 
-def open_trained(arguments: Namespace, run: Run) -> Any:
+def load_run(arguments: Namespace, run: Run) -> Any:
     if run.config.kind == "ecbm":
-        from ecdm_jax.ecbm.loaded_run import TrainedClassifier
+        from ecdm_jax.ecbm.loaded_run import LoadedClassifier
 
-        return TrainedClassifier(run.folder, arguments.backbone, arguments.preset, arguments.batch_size)
-    from ecdm_jax.tasks.common.loaded_run import Trained
+        return LoadedClassifier(run.folder, arguments.backbone, arguments.preset, arguments.batch_size)
+    from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
     loading = arguments.backbone, arguments.network, arguments.preset, arguments.batch_size, arguments.backbone_lora
-    return Trained(run.folder, *loading, arguments.encoder)
+    return LoadedRun(run.folder, *loading, arguments.encoder)
 
 
 def open_model(arguments: Namespace, kind: str | None = "ecdm") -> tuple[Any, dict[str, Any]]:
@@ -71,7 +71,7 @@ def open_model(arguments: Namespace, kind: str | None = "ecdm") -> tuple[Any, di
             arguments.model, tuple(arguments.lora), tuple(arguments.embedding), arguments.model_config
         )
     join_hosts(arguments)
-    return getattr(ecdm_jax, run.config.kind.upper())(open_trained(arguments, run)), options
+    return getattr(ecdm_jax, run.config.kind.upper())(load_run(arguments, run)), options
 
 
 def join_hosts(arguments: Namespace) -> None:

@@ -4,7 +4,7 @@ import logging
 from argparse import Namespace
 
 from ecdm_jax.cli import tables
-from ecdm_jax.cli.loading import checked_run, join_hosts, open_model, open_trained, out_folder
+from ecdm_jax.cli.loading import checked_run, join_hosts, load_run, open_model, out_folder
 from ecdm_jax.errors import InputError, missing_extra, require_range
 from ecdm_jax.report import audits
 from ecdm_jax.runtime.runs import Run
@@ -53,7 +53,7 @@ def evaluate(arguments: Namespace) -> int:
     from ecdm_jax.report import evaluations
     from ecdm_jax.runtime import hosts
 
-    trained, against = open_trained(arguments, run), open_trained(arguments, other) if other else None
+    trained, against = load_run(arguments, run), load_run(arguments, other) if other else None
     if run.config.kind == "ecbm":
         document = evaluate_classifier(trained, against, arguments.data_path, arguments.seed)
     else:
@@ -67,7 +67,7 @@ def evaluate(arguments: Namespace) -> int:
     if hosts.is_first():
         log.info("The report is %s, beside its other forms.", evaluations.write_evaluation(document, run.folder, out))
         if arguments.json:
-            tables.print_json(document)
+            tables.print_json(evaluations.with_former_names(document))
         else:
             for table in evaluations.tables(document):
                 tables.print_table(table.title, table.header, table.rows)
@@ -91,5 +91,5 @@ def serve(arguments: Namespace) -> int:
     from ecdm_jax.model import ECDM
     from ecdm_jax.serve.actions import Actions
 
-    page.serve(Actions(ECDM(open_trained(arguments, run)), run.vocabulary.groups), arguments.port)
+    page.serve(Actions(ECDM(load_run(arguments, run)), run.vocabulary.groups), arguments.port)
     return 0

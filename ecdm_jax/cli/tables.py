@@ -17,9 +17,11 @@ from ecdm_jax.report import audits
 from ecdm_jax.report import tables as plain
 
 if TYPE_CHECKING:
+    from ecdm_jax.audit.results import Audit
     from ecdm_jax.data.diagnosis import DataReport
-    from ecdm_jax.readers.scoring import Score
-    from ecdm_jax.tasks.results import Audit, Diagnosis, Interpretation, Intervention, Prediction, Result
+    from ecdm_jax.readers.results import Diagnosis, Interpretation, Result
+    from ecdm_jax.readers.scoring import ConfusionCounts
+    from ecdm_jax.tasks.results import Intervention, Prediction
     from ecdm_jax.training.trial import Trial
 
 LISTED = 20  # files or concepts named in full; --json has them all
@@ -52,7 +54,7 @@ def _bar(probability: float) -> str:
     return "█" * round(10 * probability)
 
 
-def print_scores(scores: Mapping[str, Score], model_labelled: bool) -> None:
+def print_scores(scores: Mapping[str, ConfusionCounts], model_labelled: bool) -> None:
     rows = [(name, s.accuracy, s.majority, s.auroc) for name, s in scores.items()]
     title = f"The calibrated reader on {max(score.images for score in scores.values())} test images"
     title += ", model-labelled: this is its agreement with the words, not its accuracy" * model_labelled
@@ -143,7 +145,7 @@ def _print_disagreements(result: Diagnosis) -> None:
 
 def print_edits(results: Sequence[Intervention], paths: Sequence[Any]) -> None:
     for result, path in zip(results, paths, strict=True):
-        verdict = "the edit took" if result.took else f"the edit did NOT take for {', '.join(result.missed)}"
+        verdict = "the edit took" if result.succeeded else f"the edit did NOT take for {', '.join(result.failed)}"
         moved = [n for n in result.before if n in result.changes or (result.before[n] > 0.5) != (result.after[n] > 0.5)]
         rows = [(name, result.before[name], result.concepts[name], result.after[name]) for name in moved]
         title = f"{result.source} -> {path}: {verdict if result.changes else 'nothing to correct'}"
@@ -153,11 +155,11 @@ def print_edits(results: Sequence[Intervention], paths: Sequence[Any]) -> None:
 
 
 def print_audit(audit: Audit) -> None:
-    findings, trust = audits.findings_table(audit), audits.trust_table(audit)
+    findings, accuracy = audits.findings_table(audit), audits.reader_table(audit)
     title = f"{len(findings.rows)} finding(s) in {len(audit.samples)} images of {audit.model}"
     title += f", against {audit.against}" if audit.against else ""
     if any(record.verified or record.basis != "labels" for record in audit.reader.values()):
-        print_table(trust.title, trust.header, trust.rows)
+        print_table(accuracy.title, accuracy.header, accuracy.rows)
     print_table(f"{title} (method {audit.method}, variant {audit.variant})", findings.header, findings.rows)
     for rate in audit.findings if audit.adherence else ():
         say(f"Asked for {rate.concept}, got " + (rate.instead or f"it in {rate.observed:.0%} of the images") + ".")

@@ -27,7 +27,7 @@ def train(arguments: Namespace, flags: list[str]) -> int:
     config = _config(arguments, flags)
     join_hosts(arguments)
     from ecdm_jax.readers.calibration import FittedReader
-    from ecdm_jax.readers.scoring import Score
+    from ecdm_jax.readers.scoring import ConfusionCounts
     from ecdm_jax.runtime import hosts
     from ecdm_jax.runtime.runs import RUNS
     from ecdm_jax.training.train import train as train_run
@@ -36,7 +36,7 @@ def train(arguments: Namespace, flags: list[str]) -> int:
     run = train_run(config, arguments.out or RUNS / name)
     if isinstance(config, Config):
         fitted = FittedReader.from_arrays(run.load_calibration())
-        scores = Score.per_concept(fitted.test_readings, fitted.test_labels)
+        scores = ConfusionCounts.per_concept(fitted.test_readings, fitted.test_labels)
         if hosts.is_first():
             tables.print_scores(dict(zip(run.vocabulary.concepts, scores, strict=True)), bool(run.model_labelled))
     tables.say(f"The run is in {run.folder}. `ecdm evaluate` scores it.")
@@ -47,18 +47,18 @@ def check(arguments: Namespace, flags: list[str]) -> int:
     """Exits 2 if training would stop on this data."""
     config = _config(arguments, flags)
     from ecdm_jax.data.diagnosis import DataReport, unreadable
-    from ecdm_jax.data.sources import load_catalogue
+    from ecdm_jax.data.sources import load_dataset
 
-    catalogue, trial = load_catalogue(config.data), None
-    if isinstance(config.data, Folder) and config.data.concept and not unreadable(catalogue):
-        from ecdm_jax.training.labelling import labelled_catalogue
+    dataset, trial = load_dataset(config.data), None
+    if isinstance(config.data, Folder) and config.data.concept and not unreadable(dataset):
+        from ecdm_jax.training.labelling import labelled_dataset
 
-        catalogue = labelled_catalogue(config.data)
-    report = DataReport.of(catalogue)
+        dataset = labelled_dataset(config.data)
+    report = DataReport.of(dataset)
     if arguments.device and not report.unreadable:
         from ecdm_jax.training.trial import try_training
 
-        trial = try_training(config, catalogue)
+        trial = try_training(config, dataset)
     if arguments.json:
         tables.print_json(dataclasses.asdict(report) | ({"device": dataclasses.asdict(trial)} if trial else {}))
     else:

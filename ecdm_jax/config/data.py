@@ -131,4 +131,5 @@ class CelebAHQ(Published):
     """Also train on the faces that fit none of the six classes, as the class "other"."""
 
 
+FromFiles = Folder | Published  # the data sets that have a `path`
 SOURCES = {kind.source: kind for kind in (Sketchbirds, Folder, CUB, AWA2, CelebAHQ)}

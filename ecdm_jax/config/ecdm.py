@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ecdm_jax.config.former_names import keeps_former_name
 from ecdm_jax.config.training import Optimiser, Training
 from ecdm_jax.errors import InputError, require_range, unknown_name
 
 SAMPLERS = ("dpm++", "ddim")
 
 
+@keeps_former_name("label_noise")
 @dataclass(frozen=True)
 class Method:
     """What is learned. docs/method.md compares each default with the paper's choice."""
@@ -22,7 +24,7 @@ class Method:
     """What D_uw sees: the concept embeddings v, or the whole context w = D_c(c)."""
     negatives: Literal["all", "importance", "flipped"] = "all"
     """The terms of the sum in Eq. 9. Only the mixture can add up all; other networks then take importance."""
-    doubt: float = 0.5
+    label_noise: float = 0.5
     """Share of training rows whose labels are blurred into probabilities."""
     weighted_error: bool = True
     """Weight the noise error of Eq. 6 by 1 / max(alpha, 0.05)."""
@@ -32,7 +34,7 @@ class Method:
     """lambda_m in Eq. 4."""
 
     def __post_init__(self) -> None:
-        require_range(self, 0, 1, "doubt")
+        require_range(self, 0, 1, "label_noise")
         require_range(self, 0, math.inf, "mapping_weight")
 
 
@@ -118,6 +120,7 @@ class Calibration:
         require_range(self, 1, math.inf, "timesteps", "probe_images", "calibration_images", "test_images")
 
 
+@keeps_former_name("gradient_checkpointing")
 @dataclass(frozen=True)
 class Config(Training):
     """Learn named concepts on a frozen Stable Diffusion."""
@@ -131,7 +134,7 @@ class Config(Training):
     """LoRA files to merge into the backbone, each as FILE or FILE:SCALE."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the frozen networks. auto is bfloat16 on an accelerator."""
-    recompute: bool = False
+    gradient_checkpointing: bool = False
     """Keep only each UNet block's input for the backward pass: less memory, for one more forward pass."""
     mapping_batch_size: int = 128
     """Rows of labels that the mapping energy sees in a step. They need no UNet."""
@@ -162,6 +165,6 @@ class Config(Training):
         return trained.with_paper_inference()
 
 
-PAPER_METHOD = Method("plain", "mlp", "context", "flipped", doubt=0, weighted_error=False, use_groups=False)
+PAPER_METHOD = Method("plain", "mlp", "context", "flipped", label_noise=0, weighted_error=False, use_groups=False)
 PAPER_INFERENCE = Inference("descent", "matching", null_text_steps=10, regenerate=True, read_visible=False)
 PAPER_SAMPLING = Sampling(steps=50, guidance=7.5, sampler="ddim")

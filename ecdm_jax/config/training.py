@@ -5,9 +5,10 @@ import math
 import typing
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from ecdm_jax.config.data import SOURCES, Data
+from ecdm_jax.config.former_names import CURRENT_NAMES, FORMER_NAMES
 from ecdm_jax.errors import InputError, require_range
 
 
@@ -45,7 +46,7 @@ class Training:
             raise InputError(f"accumulate is {self.accumulate}, but must divide the batch size, {self.batch_size}.")
 
     def to_json(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self)
+        fields = dataclasses.asdict(self, dict_factory=lambda pairs: {FORMER_NAMES.get(k, k): x for k, x in pairs})
         return fields | {"data": {"source": self.data.source} | fields["data"]}
 
     @classmethod
@@ -62,11 +63,20 @@ class Training:
         return cls(**{name: restored(name, value) for name, value in {**stored, "data": data}.items()})
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """Describes each field in which two configs' `to_json` differ."""
+class Difference(NamedTuple):
+    field: str  # with dots, as in its flag
+    before: Any
+    after: Any
+
+    def __str__(self) -> str:
+        return f"{self.field} was {self.before!r} and is now {self.after!r}"
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[Difference]:
+    """The fields in which two configs' `to_json` differ."""
     for name in {**old, **new}:
         before, after = old.get(name), new.get(name)
         if isinstance(before, dict) and isinstance(after, dict):
             yield from differences(before, after, f"{prefix}{name}.")
         elif before != after:
-            yield f"{prefix}{name} was {before!r} and is now {after!r}"
+            yield Difference(prefix + CURRENT_NAMES.get(name, name), before, after)

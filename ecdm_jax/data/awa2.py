@@ -7,7 +7,7 @@ import numpy as np
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.config import AWA2
 from ecdm_jax.data.archives import find_file, read_fields, unpacked
-from ecdm_jax.data.dataset import Catalogue, Entry, build_catalogue
+from ecdm_jax.data.dataset import Dataset, Entry, build_dataset
 from ecdm_jax.data.images import is_image
 from ecdm_jax.data.published import all_known, official_tables, select
 from ecdm_jax.errors import InputError
@@ -35,7 +35,7 @@ READABLE = {
 # fmt: on
 
 
-def catalogue(config: AWA2) -> Catalogue:
+def dataset(config: AWA2) -> Dataset:
     if config.path is None:
         raise InputError(f"AWA2 is 13.9 GB, so it is not fetched for you. Download {URL} and pass it as --data.path.")
     root = unpacked(Path(config.path).expanduser())
@@ -43,7 +43,7 @@ def catalogue(config: AWA2) -> Catalogue:
         return _read(config, find_file(root, "predicate-matrix-binary.txt", "AWA2").parent)
 
 
-def _read(config: AWA2, folder: Path) -> Catalogue:
+def _read(config: AWA2, folder: Path) -> Dataset:
     attributes, spellings = ([name for _, name in read_fields(folder / f)] for f in ("predicates.txt", "classes.txt"))
     animals = [spelling.replace("+", " ") for spelling in spellings]
     concepts = select(attributes, VISIBLE, config.all_concepts)
@@ -55,4 +55,4 @@ def _read(config: AWA2, folder: Path) -> Catalogue:
         raise InputError(f"{folder} has AWA2's tables, but no photographs in JPEGImages/. They are in {URL}.")
     matrix = np.array(read_fields(folder / "predicate-matrix-binary.txt"), int)
     entries = [Entry(path, f"{spellings[m]}/{path.name}", animals[m]) for m, path in files]
-    return build_catalogue(config, vocabulary, entries, all_known(matrix[:, concepts][[m for m, _ in files]]))
+    return build_dataset(config, vocabulary, entries, all_known(matrix[:, concepts][[m for m, _ in files]]))

@@ -7,7 +7,7 @@ import numpy as np
 from ecdm_jax.concepts import Vocabulary, fold
 from ecdm_jax.config import CelebAHQ
 from ecdm_jax.data.archives import find_file, read_fields, unpacked
-from ecdm_jax.data.dataset import Catalogue, Entry, build_catalogue
+from ecdm_jax.data.dataset import Dataset, Entry, build_dataset
 from ecdm_jax.data.published import all_known, official_tables, select
 from ecdm_jax.errors import InputError
 
@@ -27,7 +27,7 @@ PAPER_CLASSES = {
 # fmt: on
 
 
-def catalogue(config: CelebAHQ) -> Catalogue:
+def dataset(config: CelebAHQ) -> Dataset:
     if config.path is None:
         raise InputError(f"CelebA-HQ's licence forbids a mirror. Get CelebAMask-HQ from {HOME} and pass --data.path.")
     root = unpacked(Path(config.path).expanduser())
@@ -35,7 +35,7 @@ def catalogue(config: CelebAHQ) -> Catalogue:
         return _read(config, find_file(root, "CelebAMask-HQ-attribute-anno.txt", "CelebAMask-HQ"))
 
 
-def _read(config: CelebAHQ, table: Path) -> Catalogue:
+def _read(config: CelebAHQ, table: Path) -> Dataset:
     _, attributes, *rows = read_fields(table)
     values = np.array([row[1:] for row in rows], int) == 1
     defining = values[:, [attributes.index(name) for name in PAPER_ATTRIBUTES]].astype(int)
@@ -48,4 +48,4 @@ def _read(config: CelebAHQ, table: Path) -> Catalogue:
         aliases=tuple((f"<{name}>", name) for name in PAPER_CLASSES.values()),
     )
     entries = [Entry(table.parent / "CelebA-HQ-img" / rows[i][0], rows[i][0], classes[i]) for i in keep]
-    return build_catalogue(config, vocabulary, entries, all_known(values[keep][:, concepts]))
+    return build_dataset(config, vocabulary, entries, all_known(values[keep][:, concepts]))

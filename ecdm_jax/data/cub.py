@@ -8,7 +8,7 @@ import numpy as np
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import CUB
 from ecdm_jax.data.archives import download, find_file, read_fields, unpacked
-from ecdm_jax.data.dataset import Catalogue, Entry, build_catalogue
+from ecdm_jax.data.dataset import Dataset, Entry, build_dataset
 from ecdm_jax.data.published import all_known, official_tables, select
 from ecdm_jax.errors import InputError
 
@@ -41,14 +41,14 @@ def readable(attribute: str) -> str:
     return f"{part} {value}" if part == "bill length" else f"{value} {part}"
 
 
-def catalogue(config: CUB) -> Catalogue:
+def dataset(config: CUB) -> Dataset:
     remedy = "pass a copy as --data.path"
     root = unpacked(Path(config.path).expanduser() if config.path else download(URL, SIZE, SHA256, remedy))
     with official_tables("CUB-200-2011", root):
         return _read(config, find_file(root, "image_class_labels.txt", "CUB-200-2011").parent)
 
 
-def _read(config: CUB, folder: Path) -> Catalogue:
+def _read(config: CUB, folder: Path) -> Dataset:
     def column(path: Path) -> list[str]:
         return [value for _, value in sorted((int(number), value) for number, value in read_fields(path))]
 
@@ -76,7 +76,7 @@ def _read(config: CUB, folder: Path) -> Catalogue:
         Entry(folder / "images" / files[i], files[i], species[classes[i]], "train" if training[i] else "test")
         for i in rows
     ]
-    return build_catalogue(config, vocabulary, entries, Labels(*(x[rows][:, concepts] for x in labels)), notes)
+    return build_dataset(config, vocabulary, entries, Labels(*(x[rows][:, concepts] for x in labels)), notes)
 
 
 def _labels(

@@ -1,4 +1,4 @@
-"""A catalogue: one data set's images and labels, listed but not yet read."""
+"""A dataset: one data set's images and labels, listed but not yet read."""
 
 import dataclasses
 import hashlib
@@ -39,7 +39,7 @@ def picture_digest(picture: Picture) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Catalogue:
+class Dataset:
     vocabulary: Vocabulary
     pictures: Sequence[Picture]
     classes: Int[np.ndarray, " rows"]  # -1 where unknown; all 0 where the vocabulary has no classes
@@ -85,7 +85,7 @@ class Entry:
     split: str | None = None
 
 
-def build_catalogue(
+def build_dataset(
     config: Data,
     vocabulary: Vocabulary,
     entries: Sequence[Entry],
@@ -93,7 +93,7 @@ def build_catalogue(
     notes: Sequence[str] = (),
     model_labelled: np.ndarray | None = None,
     deduce: bool = True,
-) -> Catalogue:
+) -> Dataset:
     """Leave out absent images and the classes that they empty, and split the rest. `deduce` completes the groups."""
     found = [isinstance(entry.picture, Drawn) or entry.picture.is_file() for entry in entries]
     missing = tuple(str(entry.picture) for entry, here in zip(entries, found, strict=True) if not here)
@@ -119,7 +119,7 @@ def build_catalogue(
     labels = Labels(labels.values[order].astype(np.float32), labels.known[order])
     pictures, by_model = [entry.picture for entry in entries], None if model_labelled is None else model_labelled[order]
     labels = vocabulary.deduce(labels) if deduce else labels
-    return Catalogue(vocabulary, pictures, classes, labels, splits, missing, tuple(notes), by_model)
+    return Dataset(vocabulary, pictures, classes, labels, splits, missing, tuple(notes), by_model)
 
 
 def _name(picture: Picture) -> str:

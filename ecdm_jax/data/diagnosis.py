@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from ecdm_jax.concepts import Labels, Vocabulary
-from ecdm_jax.data.dataset import SPLITS, Catalogue, Picture, open_picture
+from ecdm_jax.data.dataset import SPLITS, Dataset, Picture, open_picture
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.progress import progress
 
@@ -63,25 +63,25 @@ class Entanglement:
         )
 
 
-def entanglement(catalogue: Catalogue) -> Entanglement:
-    return Entanglement.of(catalogue.vocabulary, catalogue.labels_of(catalogue.rows("train")))
+def entanglement(dataset: Dataset) -> Entanglement:
+    return Entanglement.of(dataset.vocabulary, dataset.labels_of(dataset.rows("train")))
 
 
-def warnings(catalogue: Catalogue) -> list[str]:
+def warnings(dataset: Dataset) -> list[str]:
     """What `check` and `train` both tell the user."""
-    found = list(catalogue.notes)
-    if catalogue.missing:
+    found = list(dataset.notes)
+    if dataset.missing:
         found.append(
-            f"{len(catalogue.missing)} labelled image(s) are missing and left out, such as {catalogue.missing[0]}."
+            f"{len(dataset.missing)} labelled image(s) are missing and left out, such as {dataset.missing[0]}."
         )
-    if catalogue.by_model.any():
-        found.append(f"{catalogue.by_model.mean():.0%} of the labels are model-labelled, from words. Check a few.")
-    if summary := entanglement(catalogue).summary():
+    if dataset.by_model.any():
+        found.append(f"{dataset.by_model.mean():.0%} of the labels are model-labelled, from words. Check a few.")
+    if summary := entanglement(dataset).summary():
         found.append(summary)
     return found
 
 
-def unreadable(catalogue: Catalogue) -> list[str]:
+def unreadable(dataset: Dataset) -> list[str]:
     """Decode every image file, and return the error of each that fails."""
 
     def fault(picture: Picture) -> str | None:
@@ -92,8 +92,8 @@ def unreadable(catalogue: Catalogue) -> list[str]:
         return None
 
     faults = []
-    with ThreadPoolExecutor(4) as pool, progress("Reading images", len(catalogue.pictures)) as advance:
-        for found in pool.map(fault, catalogue.pictures):
+    with ThreadPoolExecutor(4) as pool, progress("Reading images", len(dataset.pictures)) as advance:
+        for found in pool.map(fault, dataset.pictures):
             faults += [found] if found else []
             advance(1)
     return faults
@@ -113,14 +113,14 @@ class DataReport:
     warnings: list[str]
 
     @classmethod
-    def of(cls, catalogue: Catalogue) -> "DataReport":
-        vocabulary, (values, known) = catalogue.vocabulary, catalogue.labels
-        splits = {split: catalogue.rows(split) for split in SPLITS}
+    def of(cls, dataset: Dataset) -> "DataReport":
+        vocabulary, (values, known) = dataset.vocabulary, dataset.labels
+        splits = {split: dataset.rows(split) for split in SPLITS}
         cells = {"present": known & (values > 0.5), "absent": known & (values <= 0.5), "unknown": ~known}
         return cls(
             splits={split: len(rows) for split, rows in splits.items()},
             classes={
-                name: {split: int((catalogue.classes[rows] == label).sum()) for split, rows in splits.items()}
+                name: {split: int((dataset.classes[rows] == label).sum()) for split, rows in splits.items()}
                 for label, name in enumerate(vocabulary.classes)
             },
             concepts={
@@ -128,8 +128,8 @@ class DataReport:
                 for k, name in enumerate(vocabulary.concepts)
             },
             groups=vocabulary.groups,
-            missing=catalogue.missing,
-            unreadable=unreadable(catalogue),
-            entanglement=entanglement(catalogue),
-            warnings=warnings(catalogue),
+            missing=dataset.missing,
+            unreadable=unreadable(dataset),
+            entanglement=entanglement(dataset),
+            warnings=warnings(dataset),
         )

@@ -11,7 +11,7 @@ from ecdm_jax.concepts import Labels, fold
 from ecdm_jax.config import Folder
 from ecdm_jax.data.archives import unpacked
 from ecdm_jax.data.columns import LABELLED_BY, labels_for_words, model_cells, read_concepts
-from ecdm_jax.data.dataset import Catalogue, Entry, build_catalogue, check_size
+from ecdm_jax.data.dataset import Dataset, Entry, build_dataset, check_size
 from ecdm_jax.data.images import images_under, is_hidden, pictures_under
 from ecdm_jax.data.phrases import parse_concepts
 from ecdm_jax.data.tables import Table, read_table
@@ -27,7 +27,7 @@ SPLIT_NAMES = {
 }
 
 
-def catalogue(config: Folder) -> Catalogue:
+def dataset(config: Folder) -> Dataset:
     if config.path is None:
         raise InputError("Say where the images are: --data.path FOLDER.")
     image_names = [config.image_column] if config.image_column else IMAGE_COLUMNS
@@ -69,7 +69,7 @@ def catalogue(config: Folder) -> Catalogue:
     vocabulary = dataclasses.replace(vocabulary, classes=tuple(sorted(set(filter(None, class_names)), key=fold)))
     notes += _near_twins(vocabulary.classes)
     by_model, labels = model_cells(table, labels)[rows], Labels(labels.values[rows], labels.known[rows])
-    built = build_catalogue(config, vocabulary, entries, labels, notes, by_model, deduce=not config.concept)
+    built = build_dataset(config, vocabulary, entries, labels, notes, by_model, deduce=not config.concept)
     return dataclasses.replace(built, root=root)
 
 

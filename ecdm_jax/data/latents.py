@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Shaped
 
-from ecdm_jax.data.dataset import Catalogue, picture_digest
+from ecdm_jax.data.dataset import Dataset, picture_digest
 from ecdm_jax.data.images import to_values
 from ecdm_jax.runtime.progress import progress
 from ecdm_jax.runtime.storage import array_digest, cached, digest
@@ -15,17 +15,17 @@ from ecdm_jax.runtime.storage import array_digest, cached, digest
 LAYOUT = 1  # raise this when the same image would be read or stored differently
 
 
-def content_digests(catalogue: Catalogue) -> tuple[str, str]:
+def content_digests(dataset: Dataset) -> tuple[str, str]:
     """A digest of the images' content, and one that also covers the labels and the splits."""
-    images = digest([picture_digest(picture) for picture in catalogue.pictures])
-    values, known = catalogue.labels  # a model's labels are left out: on other hardware they differ by rounding
-    tables = (catalogue.classes, catalogue.splits, values * ~catalogue.by_model, known & ~catalogue.by_model)
-    names = catalogue.vocabulary.concepts, catalogue.vocabulary.classes, catalogue.vocabulary.groups
+    images = digest([picture_digest(picture) for picture in dataset.pictures])
+    values, known = dataset.labels  # a model's labels are left out: on other hardware they differ by rounding
+    tables = (dataset.classes, dataset.splits, values * ~dataset.by_model, known & ~dataset.by_model)
+    names = dataset.vocabulary.concepts, dataset.vocabulary.classes, dataset.vocabulary.groups
     return images, digest([images, names, [array_digest(table) for table in tables]])
 
 
 def cached_latents(
-    catalogue: Catalogue,
+    dataset: Dataset,
     digests: tuple[str, str],
     size: tuple[int, int],
     encode: Callable[[np.ndarray], np.ndarray],
@@ -40,15 +40,15 @@ def cached_latents(
     def build(path: Path) -> None:
         from ecdm_jax.data.builder import prepare  # TFDS takes seconds to import
 
-        splits = prepare(catalogue, size, digest([LAYOUT, digests[1], size]))
+        splits = prepare(dataset, size, digest([LAYOUT, digests[1], size]))
         examples = itertools.chain.from_iterable(splits.values())
-        with path.open("wb") as file, progress("Encoding", len(catalogue.pictures)) as advance:
+        with path.open("wb") as file, progress("Encoding", len(dataset.pictures)) as advance:
             start = None
             while batch := list(itertools.islice(examples, batch_size)):
                 padded = batch + batch[-1:] * (batch_size - len(batch))
                 latents = encode(to_values(np.stack([example["image"] for example in padded])))
                 if start is None:
-                    shape = (len(catalogue.pictures), *latents.shape[1:])
+                    shape = (len(dataset.pictures), *latents.shape[1:])
                     header = {"descr": latents.dtype.str, "fortran_order": False, "shape": shape}
                     np.lib.format.write_array_header_1_0(file, header)
                     start = file.tell()

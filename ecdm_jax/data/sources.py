@@ -1,20 +1,20 @@
-"""From a config to its data set's catalogue."""
+"""From a config to its data set's dataset."""
 
 from collections.abc import Callable
 from typing import Any
 
 from ecdm_jax.config import Data
 from ecdm_jax.data import awa2, celeba_hq, cub, folder, synthetic
-from ecdm_jax.data.dataset import Catalogue
+from ecdm_jax.data.dataset import Dataset
 
-READERS: dict[str, Callable[[Any], Catalogue]] = {
-    "sketchbirds": synthetic.catalogue,
-    "folder": folder.catalogue,
-    "cub": cub.catalogue,
-    "awa2": awa2.catalogue,
-    "celeba_hq": celeba_hq.catalogue,
+READERS: dict[str, Callable[[Any], Dataset]] = {
+    "sketchbirds": synthetic.dataset,
+    "folder": folder.dataset,
+    "cub": cub.dataset,
+    "awa2": awa2.dataset,
+    "celeba_hq": celeba_hq.dataset,
 }
 
 
-def load_catalogue(config: Data) -> Catalogue:
+def load_dataset(config: Data) -> Dataset:
     return READERS[config.source](config)

@@ -8,7 +8,7 @@ from PIL import Image
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Sketchbirds
 from ecdm_jax.data import sketchbirds
-from ecdm_jax.data.dataset import Catalogue, Drawn, Entry, build_catalogue
+from ecdm_jax.data.dataset import Dataset, Drawn, Entry, build_dataset
 
 VOCABULARY = Vocabulary(
     concepts=tuple(sketchbirds.CONCEPT_NAMES),
@@ -23,7 +23,7 @@ def _draw(bird: sketchbirds.Bird, seed: tuple[int, int]) -> Image.Image:
     return sketchbirds.draw(bird, np.random.default_rng(seed))
 
 
-def catalogue(config: Sketchbirds) -> Catalogue:
+def dataset(config: Sketchbirds) -> Dataset:
     rng, entries, vectors = np.random.default_rng(config.seed), [], []
     for index in range(config.count):
         species = VOCABULARY.classes[index % len(VOCABULARY.classes)]
@@ -32,4 +32,4 @@ def catalogue(config: Sketchbirds) -> Catalogue:
         entries.append(Entry(Drawn(key, functools.partial(_draw, bird, (config.seed, index + 1))), key, species))
         vectors.append(sketchbirds.concept_vector(bird))
     values = np.stack(vectors)
-    return build_catalogue(config, VOCABULARY, entries, Labels(values, np.ones_like(values, bool)))
+    return build_dataset(config, VOCABULARY, entries, Labels(values, np.ones_like(values, bool)))

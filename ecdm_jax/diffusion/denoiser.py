@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import UNet
+from ecdm_jax.backbone.unet import Conditioning, UNet
 from ecdm_jax.diffusion.schedule import Latents, Schedule, Timestep
 
 Context = Float[Array, "#batch tokens context"]
@@ -24,24 +25,20 @@ class Diffusion(struct.PyTreeNode):
     def of(cls, backbone: Backbone) -> "Diffusion":
         return cls(backbone.unet, Schedule.from_config(backbone.scheduler))
 
-    def noise(self, latents: Latents, timestep: Timestep, context: Context) -> Latents:
+    def noise(self, latents: Latents, timestep: Timestep, conditioning: Conditioning) -> Latents:
         timesteps = jnp.broadcast_to(timestep, len(latents))
-        output = self.unet(latents, timesteps, _for_each(context, latents))
-        return self.schedule.to_noise(output, latents, timesteps)
+        return self.schedule.to_noise(self.unet(latents, timesteps, conditioning), latents, timesteps)
 
-    def conditioned(self, context: Context) -> Denoiser:
-        return lambda latents, timestep: self.noise(latents, timestep, context)
+    def conditioned(self, conditioning: Conditioning) -> Denoiser:
+        return lambda latents, timestep: self.noise(latents, timestep, conditioning)
 
-    def guided(self, context: Context, away_from: Context, guidance: Float[Array, ""] | float) -> Denoiser:
+    def guided(self, positive: Conditioning, negative: Conditioning, guidance: Float[Array, ""] | float) -> Denoiser:
         """Classifier-free guidance (Eq. 40), with both branches in one pass."""
 
         def denoise(latents: Array, timestep: Array) -> Array:
-            contexts = jnp.concatenate([_for_each(away_from, latents), _for_each(context, latents)])
-            base, wanted = jnp.split(self.noise(jnp.concatenate([latents, latents]), timestep, contexts), 2)
+            branches = (each.repeated(len(latents)) for each in (negative, positive))
+            both = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *branches)
+            base, wanted = jnp.split(self.noise(jnp.concatenate([latents, latents]), timestep, both), 2)
             return base + guidance * (wanted - base)
 
         return denoise
-
-
-def _for_each(context: Array, latents: Array) -> Array:
-    return jnp.broadcast_to(context, (len(latents), *context.shape[1:]))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Key
 
 from ecdm_jax.diffusion.denoiser import Denoiser
-from ecdm_jax.diffusion.sampling import Path, draw_noise, sample
+from ecdm_jax.diffusion.sampling import Timesteps, draw_noise, sample
 from ecdm_jax.diffusion.schedule import Latents, Schedule
 
 Region = Float[Array, "#batch height width 1"]  # 1 where the latents may change
@@ -18,7 +18,7 @@ def edit(
     target: Denoiser,
     schedule: Schedule,
     clean: Latents,
-    path: Path,
+    timesteps: Timesteps,
     keys: Key[Array, " batch"],
     region: Region,
 ) -> Latents:
@@ -29,27 +29,29 @@ def edit(
     """
 
     def pivot(index: Any) -> Array:
-        noised = schedule.add_noise(clean, draw_noise(keys, clean.shape[1:], index), path[index])
-        return jnp.where(index == len(path) - 1, clean, noised)
+        noised = schedule.add_noise(clean, draw_noise(keys, clean.shape[1:], index), timesteps[index])
+        return jnp.where(index == len(timesteps) - 1, clean, noised)
 
     def step(latents: Array, index: Array) -> tuple[Array, None]:
         def mean(denoise: Denoiser, start: Array) -> Array:
-            noise = denoise(start, path[index - 1])
-            return schedule.step(start, noise, path[index - 1], path[index], eta=1.0, fresh=jnp.zeros_like(start))
+            noise = denoise(start, timesteps[index - 1])
+            return schedule.step(
+                start, noise, timesteps[index - 1], timesteps[index], eta=1.0, fresh=jnp.zeros_like(start)
+            )
 
         return pivot(index) + region * (mean(target, latents) - mean(source, pivot(index - 1))), None
 
-    return jax.lax.scan(step, pivot(0), jnp.arange(1, len(path)))[0]
+    return jax.lax.scan(step, pivot(0), jnp.arange(1, len(timesteps)))[0]
 
 
 def inpaint(
     denoise: Denoiser,
     schedule: Schedule,
     known: Latents,
-    path: Path,
+    timesteps: Timesteps,
     keys: Key[Array, " batch"],
     region: Region,
-    pull: Any,
+    reconstruction_weight: Any,
 ) -> Latents:
     """Sample inside `region`, and hold the rest to `known`.
 
@@ -67,7 +69,7 @@ def inpaint(
             return ((1 - region) * (guess - known) ** 2).sum() / 2, noise
 
         gradient, noise = jax.grad(miss, has_aux=True)(latents)
-        return region * (noise + pull * jnp.sqrt(1 - alpha) * gradient) + (1 - region) * implied
+        return region * (noise + reconstruction_weight * jnp.sqrt(1 - alpha) * gradient) + (1 - region) * implied
 
-    filled = sample(held, schedule, draw_noise(keys, known.shape[1:]), path, 1.0, keys)
+    filled = sample(held, schedule, draw_noise(keys, known.shape[1:]), timesteps, 1.0, keys)
     return region * filled + (1 - region) * known

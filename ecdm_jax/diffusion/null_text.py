@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.diffusion.denoiser import Context, Diffusion
-from ecdm_jax.diffusion.sampling import Path, Trajectory
+from ecdm_jax.diffusion.sampling import Timesteps, Trajectory
 
 LEARNING_RATE = 1e-2
 
@@ -16,7 +17,7 @@ LEARNING_RATE = 1e-2
 def replay(
     diffusion: Diffusion,
     pivots: Trajectory,
-    path: Path,
+    timesteps: Timesteps,
     context: Context,
     empty: Context,
     guidance: Float[Array, ""] | float,
@@ -27,10 +28,10 @@ def replay(
 
     def step(carry: tuple[Array, Array], point: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], Array]:
         (latents, null), (start, end, pivot) = carry, point
-        wanted = diffusion.noise(latents, start, context)
+        wanted = diffusion.noise(latents, start, Conditioning(context))
 
         def miss(null: Array) -> tuple[Array, Array]:
-            base = diffusion.noise(latents, start, null)
+            base = diffusion.noise(latents, start, Conditioning(null))
             landed = diffusion.schedule.step(latents, base + guidance * (wanted - base), start, end)
             return ((landed - pivot) ** 2).mean((1, 2, 3)).sum(), landed
 
@@ -44,5 +45,5 @@ def replay(
         return (landed, null), landed
 
     null = jnp.broadcast_to(empty, (pivots.shape[1], *empty.shape[1:]))
-    _, visited = jax.lax.scan(step, (pivots[0], null), (path[:-1], path[1:], pivots[1:]))
+    _, visited = jax.lax.scan(step, (pivots[0], null), (timesteps[:-1], timesteps[1:], pivots[1:]))
     return jnp.concatenate([pivots[:1], visited])

@@ -1,7 +1,7 @@
-"""Draw images from contexts: our own, or an inspected model's prompts."""
+"""`Sampler`: draws any number of images from prompts or from other conditioning, in batches."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,14 @@ from jaxtyping import Array, Float, Int
 from PIL import Image
 
 from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.config import Sampling
 from ecdm_jax.data.images import to_image
-from ecdm_jax.diffusion.denoiser import Context, Diffusion
-from ecdm_jax.diffusion.sampling import Path, draw_noise, example_keys, sample
+from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.sampling import Timesteps, draw_noise, example_keys, sample
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.batching import in_batches
 from ecdm_jax.runtime.jit import per_image
-from ecdm_jax.tasks.common.loaded_run import Trained
 
 MAX_IMAGES = 20_000  # from one call, which returns them all in memory
 
@@ -28,26 +28,26 @@ def check_draws(count: int, seed: int) -> None:
         raise InputError(f"The seed is {seed}, but must be from 0 to {2**31 - 1}.")
 
 
-@per_image("context", "indices", static=("shape",), stored=True)
+@per_image("positive", "indices", static=("shape",), stored=True)
 def sample_latents(
     diffusion: Diffusion,
-    context: Context,
-    away_from: Context,
+    positive: Conditioning,
+    negative: Conditioning,
     seed: Any,
     indices: Int[Array, " batch"],
-    path: Path,
+    timesteps: Timesteps,
     guidance: Any,
     eta: Any,
     second_order: Any,
     shape: tuple[int, ...],
 ) -> Float[Array, "batch height width channels"]:
     """Eq. 13 from pure noise, with classifier-free guidance."""
-    denoise, keys = diffusion.guided(context, away_from, guidance), example_keys(seed, indices)
-    return sample(denoise, diffusion.schedule, draw_noise(keys, shape), path, eta, keys, second_order)
+    denoise, keys = diffusion.guided(positive, negative, guidance), example_keys(seed, indices)
+    return sample(denoise, diffusion.schedule, draw_noise(keys, shape), timesteps, eta, keys, second_order)
 
 
 @dataclasses.dataclass(frozen=True)
-class Painter:
+class Sampler:
     """A model with its sampler settings. Example i has the same noise under a seed, whatever else is drawn."""
 
     backbone: Backbone
@@ -55,41 +55,32 @@ class Painter:
     size: tuple[int, int]
     batch_size: int
     seed: int
+    negative_prompt: str = ""
 
-    @classmethod
-    def of(cls, trained: Trained, sampling: Sampling, seed: int, size: tuple[int, int] | None = None) -> "Painter":
-        return cls(trained.backbone, sampling, size or trained.size, trained.batch_size(size), seed)
+    def draw(self, prompts: Sequence[str], seeds: Sequence[int]) -> list[Image.Image]:
+        """One image for each prompt. Its noise comes from its entry in `seeds`, folded into `self.seed`."""
+        distinct, choices = np.unique(prompts, return_inverse=True)
+        embedded = self.backbone.conditioning([*map(str, distinct), self.negative_prompt])
+        return self.pictures(self.latents(embedded.rows, choices, embedded.rows(np.array([-1])), np.array(seeds)))
 
-    def latents(self, context_of: Any, conditions: np.ndarray, away_from: Any, indices: np.ndarray) -> np.ndarray:
-        """`context_of` turns a batch of `conditions` into contexts, so only one batch of those exists at a time."""
+    def latents(
+        self,
+        condition: Callable[[np.ndarray], Conditioning],
+        requests: np.ndarray,
+        negative: Conditioning,
+        indices: np.ndarray,
+    ) -> np.ndarray:
+        """`condition` is called on one batch of `requests` at a time, because conditioning takes much memory."""
         diffusion, shape = Diffusion.of(self.backbone), self.backbone.latent_shape(self.size)
-        second_order, away_from = self.sampling.sampler == "dpm++", np.asarray(away_from)[None]
-        path = diffusion.schedule.path(self.sampling.steps, graded=second_order)
+        second_order = self.sampling.sampler == "dpm++"
+        timesteps = diffusion.schedule.timesteps(self.sampling.steps, dense_at_end=second_order)
         options = float(self.sampling.guidance), float(self.sampling.eta), second_order
 
         def draw(batch: np.ndarray, places: np.ndarray) -> np.ndarray:
-            context = np.asarray(context_of(batch))
-            return sample_latents(diffusion, context, away_from, self.seed, places, path, *options, shape)
+            return sample_latents(diffusion, condition(batch), negative, self.seed, places, timesteps, *options, shape)
 
-        return in_batches(draw, conditions, indices, size=self.batch_size, label="Drawing")
+        return in_batches(draw, requests, indices, size=self.batch_size, label="Drawing")
 
     def pictures(self, latents: np.ndarray) -> list[Image.Image]:
         chunks = (latents[start : start + 64] for start in range(0, len(latents), 64))
         return [to_image(values) for chunk in chunks for values in self.backbone.decode(chunk)]
-
-    def from_concepts(
-        self, trained: Trained, vectors: Float[np.ndarray, "count concepts"], indices: Int[np.ndarray, " count"]
-    ) -> Float[np.ndarray, "count height width channels"]:
-        return self.latents(trained.model.context, vectors, trained.model.constants.empty, indices)
-
-    def from_prompts(self, prompts: Sequence[str], negative_prompt: str = "", first: int = 0) -> list[Image.Image]:
-        """The examples from `first` on."""
-        distinct, choices = np.unique(prompts, return_inverse=True)
-        contexts, indices = self.backbone.embed([*map(str, distinct), negative_prompt]), first + np.arange(len(prompts))
-        return self.pictures(self.latents(lambda rows: contexts[rows], choices, contexts[-1], indices))
-
-
-def inspected_painter(trained: Trained, inspected: Backbone, sampling: Sampling, seed: int) -> Painter:
-    """An inspected model draws at its own size. Its images reach the reader as pixels."""
-    size = inspected.image_size()
-    return Painter(inspected, sampling, size, trained.batch_size(size), seed)

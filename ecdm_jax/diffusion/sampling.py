@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from ecdm_jax.diffusion.denoiser import Denoiser
 from ecdm_jax.diffusion.schedule import Latents, Schedule
 
-Path = Int[Array, " points"]
+Timesteps = Int[Array, " points"]
 Trajectory = Float[Array, "points batch height width channels"]
 
 
@@ -25,33 +25,35 @@ def sample(
     denoise: Denoiser,
     schedule: Schedule,
     latents: Latents,
-    path: Path,
+    timesteps: Timesteps,
     eta: Float[Array, ""] | float = 0.0,
     keys: Key[Array, " batch"] | None = None,
     second_order: Bool[Array, ""] | bool = False,
 ) -> Latents:
-    """Walk from `path[0]` to `path[-1]` (Eq. 13). `keys` supply the fresh noise that `eta` lets in.
+    """Walk from `timesteps[0]` to `timesteps[-1]` (Eq. 13). `keys` supply the fresh noise that `eta` lets in.
 
     `second_order` is DPM-Solver++(2M): DDIM's step, with its guess at the clean image extrapolated from the last
     guess. The last two steps stay first-order: in log signal-to-noise they are too unlike their neighbours in length.
     """
-    lengths = jnp.diff(jax.scipy.special.logit(schedule.alphas[path]))
+    lengths = jnp.diff(jax.scipy.special.logit(schedule.alphas[timesteps]))
 
     def step(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
-        (latents, last_guess), start, end = carry, path[index - 1], path[index]
+        (latents, last_guess), start, end = carry, timesteps[index - 1], timesteps[index]
         noise, alpha = denoise(latents, start), schedule.alpha(start)
         guess = (latents - jnp.sqrt(1 - alpha) * noise) / jnp.sqrt(alpha)
-        extrapolates = second_order & (index > 1) & (index < len(path) - 2)
+        extrapolates = second_order & (index > 1) & (index < len(timesteps) - 2)
         lead = jnp.where(extrapolates, lengths[index - 1] / (2 * lengths[index - 2]), 0)
         noise -= jnp.sqrt(alpha / (1 - alpha)) * lead * (guess - last_guess)
         fresh = None if keys is None else draw_noise(keys, latents.shape[1:], index)
         return (schedule.step(latents, noise, start, end, eta, fresh), guess), None
 
-    return jax.lax.scan(step, (latents, jnp.zeros_like(latents)), jnp.arange(1, len(path)))[0][0]
+    return jax.lax.scan(step, (latents, jnp.zeros_like(latents)), jnp.arange(1, len(timesteps)))[0][0]
 
 
-def invert(denoise: Denoiser, schedule: Schedule, clean: Latents, path: Path, refinements: int = 0) -> Trajectory:
-    """The pivots: latents at each point of `path`, found by taking `sample`'s steps backwards (Eq. 39).
+def invert(
+    denoise: Denoiser, schedule: Schedule, clean: Latents, timesteps: Timesteps, refinements: int = 0
+) -> Trajectory:
+    """The pivots: latents at each point of `timesteps`, found by taking `sample`'s steps backwards (Eq. 39).
 
     Eq. 39 predicts the noise where the step starts, but sampling predicts it where the step ends. Each refinement
     predicts it again at the end point; at the fixed point, sampling retraces the pivots exactly.
@@ -66,5 +68,5 @@ def invert(denoise: Denoiser, schedule: Schedule, clean: Latents, path: Path, re
         pivot = jax.lax.fori_loop(0, refinements + 1, refine, latents)
         return pivot, pivot
 
-    _, pivots = jax.lax.scan(step, clean, (path[1:], path[:-1]), reverse=True)
+    _, pivots = jax.lax.scan(step, clean, (timesteps[1:], timesteps[:-1]), reverse=True)
     return jnp.concatenate([pivots, clean[None]])

@@ -38,15 +38,15 @@ class Schedule(struct.PyTreeNode):
     def length(self) -> int:
         return len(self.alphas) - 1
 
-    def path(self, steps: int, graded: bool = False) -> Int[Array, " points"]:
+    def timesteps(self, steps: int, dense_at_end: bool = False) -> Int[Array, " points"]:
         """The timesteps that a sampler visits, from the noisiest down to `CLEAN`: diffusers' "leading" spacing.
 
         That starts short of the top and ends in a leap, which together hide all that a second-order sampler gains.
-        A `graded` path starts at the top, and its steps shorten on the way down.
+        A `dense_at_end` path starts at the top, and its steps shorten on the way down.
         """
         if not 1 <= steps <= self.length - self.offset:
             raise InputError(f"{steps} sampling steps: use 1 to {self.length - self.offset}.")
-        if graded:
+        if dense_at_end:
             left = np.arange(steps, 0, -1)
             return jnp.asarray(np.append(left + (self.length - 1 - steps) * (left / steps) ** 1.5, CLEAN).astype(int))
         return jnp.asarray(np.append(np.arange(steps)[::-1] * (self.length // steps) + self.offset, CLEAN))

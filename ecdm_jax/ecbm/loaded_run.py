@@ -11,7 +11,7 @@ from jaxtyping import Float
 from ecdm_jax.concepts import Labels
 from ecdm_jax.data.dataset import Drawn, open_picture
 from ecdm_jax.data.images import Source, fit, to_values
-from ecdm_jax.encoders.convolutional import Extractor, open_resnet
+from ecdm_jax.encoders.convolutional import IMAGES_AT_ONCE, Extractor, open_resnet
 from ecdm_jax.encoders.standardised import encoded, open_transformer, scaled
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.energy.ecbm_heads import HEADS
@@ -25,10 +25,10 @@ from ecdm_jax.weights.loading import Fingerprint
 
 Features = Float[np.ndarray, "images features"]
 
-IMAGES_AT_ONCE, FEATURES_AT_ONCE = 16, 64  # on each device
+FEATURES_AT_ONCE = 64
 
 
-class TrainedClassifier:
+class LoadedClassifier:
     def __init__(
         self, run: str | Path, backbone: str | None = None, preset: str | None = None, batch_size: int | None = None
     ) -> None:
@@ -38,11 +38,11 @@ class TrainedClassifier:
         self.config = self.run.config.with_paper_preset() if preset else self.run.config
         self.vocabulary, self._backbone_id = self.run.vocabulary, backbone or self.run.backbone["id"]
         self._batch_size = batch_size or IMAGES_AT_ONCE * len(hosts.local_devices())
-        trust, stored, method = self.run.load_calibration()["trust"], self.run.load_step(), self.config.method
-        trust = np.pad(trust, (0, 3 - len(trust)))  # format 1 has no step size for matching
+        energy_weights, stored, method = self.run.load_calibration()["trust"], self.run.load_step(), self.config.method
+        energy_weights = np.pad(energy_weights, (0, 3 - len(energy_weights)))  # format 1 has no step size for matching
         params, constants = jax.device_put((stored["params"], stored["constants"]))
         head = HEADS[method.head](ConceptSpace.of(self.vocabulary), len(constants["class_shares"]), method.hidden)
-        self.model = Classifier(params["head"], **constants, trust=trust, head=head)
+        self.model = Classifier(params["head"], **constants, energy_weights=energy_weights, head=head)
         self._learned = params.get("features")
         self._scaling = stored.get("scaling")  # of a transformer's features
 

@@ -6,16 +6,17 @@ import jax
 
 from ecdm_jax.concepts import Settings
 from ecdm_jax.data.images import Images, list_images
-from ecdm_jax.ecbm.loaded_run import TrainedClassifier
+from ecdm_jax.ecbm.loaded_run import LoadedClassifier
 from ecdm_jax.energy.ecbm_search import marginals
 from ecdm_jax.errors import InputError
-from ecdm_jax.tasks.results import Prediction, Result
+from ecdm_jax.readers.results import Result
+from ecdm_jax.tasks.results import Prediction
 
 
 class ECBM:
     """From an image through named concepts to its class. Images and `settings` are as for `ECDM`."""
 
-    def __init__(self, trained: TrainedClassifier) -> None:
+    def __init__(self, trained: LoadedClassifier) -> None:
         self._trained = trained
 
     @classmethod
@@ -23,7 +24,7 @@ class ECBM:
         cls, run: str | Path, *, backbone: str | None = None, preset: str | None = None, batch_size: int | None = None
     ) -> "ECBM":
         """Open a run folder. `backbone` says where its ResNet is now. `preset="paper"` searches as the slides do."""
-        return cls(TrainedClassifier(run, backbone, preset, batch_size))
+        return cls(LoadedClassifier(run, backbone, preset, batch_size))
 
     @property
     def concept_names(self) -> tuple[str, ...]:

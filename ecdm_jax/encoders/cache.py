@@ -65,6 +65,11 @@ def text_embeddings(encoder: SiglipTexts, texts: Sequence[str]) -> Float[np.ndar
     return normalised(np.stack([np.load(_entry(encoder.key, names[text])) for text in texts]))
 
 
+def flatten(parts: Sequence[np.ndarray]) -> Float[np.ndarray, "pictures features"]:
+    """Join several encoders' features into one row for each picture."""
+    return np.concatenate([features.reshape(len(features), -1) for features in parts], axis=1)
+
+
 def normalised(vectors: Float[np.ndarray, "*batch width"]) -> Float[np.ndarray, "*batch width"]:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 

@@ -15,7 +15,8 @@ from ecdm_jax.runtime.jit import per_image
 Pixels = Float[Array, "batch rows columns 3"]
 
 RESNET_SIDE, SMALL_SIDE = 224, 64
-FINETUNING_PACE = 0.01  # of the ResNet's learning rate to the head's
+IMAGES_AT_ONCE = 16  # on each device
+FINETUNING_RATE = 0.01  # of the ResNet's learning rate to the head's
 SHIFT = 0.05  # of the image's side, at most, in training
 
 
@@ -48,7 +49,7 @@ class Extractor(struct.PyTreeNode):
         if self.pretrained is not None:
             params = self.pretrained
             if learned is not None:
-                params = jax.tree.map(lambda weight, change: weight + FINETUNING_PACE * change, params, learned)
+                params = jax.tree.map(lambda weight, change: weight + FINETUNING_RATE * change, params, learned)
             if pixels.shape[1] < RESNET_SIDE:  # the scale at which it was trained
                 pixels = jax.image.resize(pixels, (len(pixels), RESNET_SIDE, RESNET_SIDE, 3), "cubic")
         with jax.default_matmul_precision("highest"):

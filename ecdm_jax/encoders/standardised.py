@@ -6,11 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from ecdm_jax.config.ecbm import SMALL
-from ecdm_jax.encoders.cache import Pictures, picture_features
+from ecdm_jax.encoders.cache import Pictures, flatten, picture_features
 from ecdm_jax.encoders.files import EncoderFiles
 from ecdm_jax.encoders.opening import FAMILIES, family, open_encoder
 from ecdm_jax.encoders.vision import ImageEncoder
-from ecdm_jax.readers.few_labels import flatten
 from ecdm_jax.runtime.batching import in_batches
 
 Features = Float[np.ndarray, "images features"]

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.concepts import Labels
 from ecdm_jax.diffusion.denoiser import Context, Diffusion
 from ecdm_jax.diffusion.schedule import Latents
@@ -39,23 +40,23 @@ def noise_errors(
     Concepts are decided at high noise, where the error in epsilon is smallest, so by default the error is weighted
     by 1 / max(alpha, 0.05).
     """
-    errors = (diffusion.noise(noisy, timesteps, context) - noise) ** 2
+    errors = (diffusion.noise(noisy, timesteps, Conditioning(context)) - noise) ** 2
     return (errors / jnp.maximum(diffusion.schedule.alpha(timesteps), ALPHA_FLOOR) if weighted else errors).mean(-1)
 
 
 def concept_loss(
     model: ConceptModel, diffusion: Diffusion, latents: Latents, labels: Labels, keys: Key[Array, " batch"]
 ) -> Float[Array, ""]:
-    """L_concept (Eq. 7). An unknown label is its concept's mean, and some rows are blurred by `ConceptSpace.doubt`."""
+    """L_concept (Eq. 7). An unknown label is replaced by its concept's mean. Some rows get label noise."""
     space, means = model.space, model.constants.means
 
     def draw(key: Array, row: Labels) -> tuple[Array, Array, Array]:
-        coin_key, doubt_key, time_key, noise_key = jax.random.split(key, 4)
+        coin_key, label_key, time_key, noise_key = jax.random.split(key, 4)
         concepts = space.fix(means, row)
-        if model.method.doubt:
-            blurred = jnp.where(row.known, space.doubt(doubt_key, concepts, means), 0)
+        if model.method.label_noise:
+            blurred = jnp.where(row.known, space.label_noise(label_key, concepts, means), 0)
             settled = space.total(1.0 - row.known) == 0  # a group with an unknown cell is left as it is
-            concepts = jnp.where(jax.random.bernoulli(coin_key, model.method.doubt) & settled, blurred, concepts)
+            concepts = jnp.where(jax.random.bernoulli(coin_key, model.method.label_noise) & settled, blurred, concepts)
         timestep = jax.random.randint(time_key, (), 0, diffusion.schedule.length)
         return concepts, timestep, jax.random.normal(noise_key, latents.shape[1:])
 

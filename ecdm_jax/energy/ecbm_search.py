@@ -26,7 +26,9 @@ class Classifier(struct.PyTreeNode):
     params: Any
     class_shares: Float[Any, " classes"]
     means: Float[Any, " concepts"]
-    trust: Float[Any, " 3"]  # the weights of the concept and class energies in Eq. 7, and the step size for matching
+    energy_weights: Float[
+        Any, " 3"
+    ]  # the weights of the concept and class energies in Eq. 7, and the step size for matching
     head: Head = struct.field(pytree_node=False)
 
     def logits(self, features: Features, settings: Labels) -> Logits:
@@ -48,7 +50,7 @@ class Classifier(struct.PyTreeNode):
         few fixed-point steps adjust the concept energy, to bring the joint's marginals towards those logits.
         """
         to_logits, prior_log_sums = self.head.space.to_logits, prior.log_sum()
-        for_classes = self.trust[1] * (jax.nn.log_softmax(class_logits) - jnp.log(self.class_shares))
+        for_classes = self.energy_weights[1] * (jax.nn.log_softmax(class_logits) - jnp.log(self.class_shares))
 
         def tilted(for_concepts: Array) -> Mixture:
             mixture = prior.replace(slopes=prior.slopes + for_concepts)
@@ -56,10 +58,10 @@ class Classifier(struct.PyTreeNode):
 
         def match(for_concepts: Array, _: None) -> tuple[Array, None]:
             gap = wanted - to_logits(marginals(tilted(for_concepts), None)[0].clip(SUREST, 1 - SUREST))
-            return for_concepts + self.trust[2] * gap, None
+            return for_concepts + self.energy_weights[2] * gap, None
 
         wanted = to_logits(self.head.space.from_logits(concept_logits).clip(SUREST, 1 - SUREST))
-        start = self.trust[0] * (concept_logits - to_logits(jnp.asarray(self.means)))
+        start = self.energy_weights[0] * (concept_logits - to_logits(jnp.asarray(self.means)))
         return tilted(jax.lax.scan(match, start, length=MATCHING_STEPS)[0])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.concepts import Labels
 from ecdm_jax.diffusion.denoiser import Context, Diffusion
 from ecdm_jax.diffusion.schedule import Latents
@@ -68,7 +69,7 @@ def probe_features(diffusion: Diffusion, context: Context, latents: Latents) -> 
     """One forward pass with no noise added. `context` is that of every concept unknown."""
     timesteps = jnp.full(len(latents), int(NOISE_LEVEL * diffusion.schedule.length))
     faded = diffusion.schedule.add_noise(latents, jnp.zeros_like(latents), timesteps)
-    activations = diffusion.unet.activations(faded, timesteps, context.repeat(len(latents), axis=0))
+    activations = diffusion.unet.activations(faded, timesteps, Conditioning(context))
     return jnp.concatenate([region.mean((1, 2)) for block in activations for region in _regions(block)], axis=1)
 
 
@@ -85,7 +86,7 @@ def linearise(model: ConceptModel) -> tuple[Array, Array]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Gauge:
+class EnergyFeatures:
     """A batch holds (image, level) pairs, so that one image fills a device as well as many do."""
 
     model: ConceptModel
@@ -97,7 +98,7 @@ class Gauge:
     def _linear(self) -> tuple[np.ndarray, np.ndarray]:
         return jax.device_get(linearise(self.model))
 
-    def features(self, latents: Images) -> Float[np.ndarray, "images features"]:
+    def activations(self, latents: Images) -> Float[np.ndarray, "images features"]:
         return probe_features(self.diffusion, self._linear[0], latents)
 
     def slopes(self, latents: Images) -> Float[np.ndarray, "images concepts levels"]:

@@ -31,7 +31,7 @@ class Evidence(struct.PyTreeNode):
         return (vectors * (self.linear - jnp.matmul(vectors, self.quadratic, precision="highest") / 2)).sum(1)
 
 
-class Question(struct.PyTreeNode):
+class Query(struct.PyTreeNode):
     """What c is conditioned on."""
 
     instruction: Float[Array, " width"]
@@ -62,58 +62,58 @@ def minimise(
 
 
 @jax.jit
-def descend(model: ConceptModel, question: Question) -> Float[Array, " concepts"]:
+def descend(model: ConceptModel, query: Query) -> Float[Array, " concepts"]:
     """The concept vector most compatible with the instruction (Eq. 11), by gradient descent from the mean."""
-    start = question.prototypes.mean(0, keepdims=True)
-    found = minimise(model.space, lambda c, _: question.energy(model, c).sum(), start, DESCENT_STEPS, DESCENT_RATE)
-    return model.space.fix(found, question.settings)[0]
+    start = query.prototypes.mean(0, keepdims=True)
+    found = minimise(model.space, lambda c, _: query.energy(model, c).sum(), start, DESCENT_STEPS, DESCENT_RATE)
+    return model.space.fix(found, query.settings)[0]
 
 
 @functools.partial(jax.jit, static_argnames=("chains", "exact_up_to"))
 def weighted_vectors(
-    model: ConceptModel, question: Question, key: Key[Array, ""], chains: int, exact_up_to: int = EXACT_UP_TO
+    model: ConceptModel, query: Query, key: Key[Array, ""], chains: int, exact_up_to: int = EXACT_UP_TO
 ) -> tuple[Float[Array, "count concepts"], Float[Array, " count"], Float[Array, " concepts"]]:
     """Eq. 18 as vectors, their log weights, and the marginals.
 
     The weights add up to the sum of exp(-E) over all vectors that fit the settings.
     """
     if model.space.size <= exact_up_to:
-        vectors, log_weights = _enumerate(model, question)
-    elif model.has_closed_form and question.evidence is None:
-        return _draw_exactly(model, question, key, chains)
+        vectors, log_weights = _enumerate(model, query)
+    elif model.has_closed_form and query.evidence is None:
+        return _draw_exactly(model, query, key, chains)
     else:
-        vectors, log_weights = _sample(model, question, key, chains)
-    vectors = model.space.fix(vectors, question.settings)
+        vectors, log_weights = _sample(model, query, key, chains)
+    vectors = model.space.fix(vectors, query.settings)
     return vectors, log_weights, jnp.matmul(jax.nn.softmax(log_weights), vectors, precision="highest")
 
 
-def _draw_exactly(model: ConceptModel, question: Question, key: Array, count: int) -> tuple[Array, Array, Array]:
-    space, (variety_key, draw_key) = model.space, jax.random.split(key)
-    log_sums, rates = model.mixture(question.instruction).given(question.settings)
-    varieties = Proposal(rates, space).without(question.settings.known).rates
-    vectors = space.draw(draw_key, varieties[jax.random.categorical(variety_key, log_sums, shape=(count,))])
+def _draw_exactly(model: ConceptModel, query: Query, key: Array, count: int) -> tuple[Array, Array, Array]:
+    space, (component_key, draw_key) = model.space, jax.random.split(key)
+    log_sums, rates = model.mixture(query.instruction).given(query.settings)
+    components = Proposal(rates, space).without(query.settings.known).rates
+    vectors = space.draw(draw_key, components[jax.random.categorical(component_key, log_sums, shape=(count,))])
     log_weights = jnp.full(count, jax.nn.logsumexp(log_sums) - jnp.log(count))
     marginals = jnp.matmul(jax.nn.softmax(log_sums), rates, precision="highest")
-    return space.fix(vectors, question.settings), log_weights, marginals
+    return space.fix(vectors, query.settings), log_weights, marginals
 
 
-def _enumerate(model: ConceptModel, question: Question) -> tuple[Array, Array]:
-    space, known = model.space, question.settings.known
+def _enumerate(model: ConceptModel, query: Query) -> tuple[Array, Array]:
+    space, known = model.space, query.settings.known
     vectors = jnp.asarray(space.all_vectors())
     # Many vectors are equal once the settings are imposed. Count the one that has them at 0, or, in a group that is
     # set throughout, at its first concept.
     first = ~space.free & (space.together.argmax(axis=1) == np.arange(len(known)))
     allowed = ~known | (first & (space.total(1.0 - known) == 0))
-    return vectors, jnp.where((vectors <= allowed).all(axis=1), -question.energy(model, vectors), -jnp.inf)
+    return vectors, jnp.where((vectors <= allowed).all(axis=1), -query.energy(model, vectors), -jnp.inf)
 
 
-def _sample(model: ConceptModel, question: Question, key: Array, chains: int) -> tuple[Array, Array]:
+def _sample(model: ConceptModel, query: Query, key: Array, chains: int) -> tuple[Array, Array]:
     """Importance resampling finds the modes and their weights; Gibbs sweeps then spread the copies out."""
-    space, known = model.space, question.settings.known
+    space, known = model.space, query.settings.known
     draw_key, pick_key, sweep_key = jax.random.split(key, 3)
-    proposal = Proposal.around(space, question.prototypes).without(known)
+    proposal = Proposal.around(space, query.prototypes).without(known)
     draws = proposal.draw(draw_key, PROPOSALS_PER_CHAIN * chains)
-    energies = question.energy(model, draws)
+    energies = query.energy(model, draws)
     log_weights = -energies - proposal.log_density(draws)
     picks = jax.random.choice(pick_key, len(draws), (chains,), p=jax.nn.softmax(log_weights))
 
@@ -122,7 +122,7 @@ def _sample(model: ConceptModel, question: Question, key: Array, chains: int) ->
         other_key, accept_key = jax.random.split(jax.random.fold_in(sweep_key, index))
         others = space.draw(other_key, space.fix(1 - vectors, Labels(jnp.zeros(len(known)), known)))
         moved = jnp.where(space.trait_of == index % len(space.traits), others, vectors)
-        moved_energies = question.energy(model, moved)
+        moved_energies = query.energy(model, moved)
         accept = jax.random.bernoulli(accept_key, jax.nn.sigmoid(energies - moved_energies))
         return (jnp.where(accept[:, None], moved, vectors), jnp.where(accept, moved_energies, energies)), None
 

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Float
 
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.diffusion import null_text
 from ecdm_jax.diffusion.denoiser import Context, Diffusion
-from ecdm_jax.diffusion.sampling import Path, invert
+from ecdm_jax.diffusion.sampling import Timesteps, invert
 from ecdm_jax.diffusion.schedule import Latents
 from ecdm_jax.energy.concept import noise_errors
 from ecdm_jax.energy.inference import minimise
@@ -28,26 +29,26 @@ def read_by_matching(
     latents: Latents,
     prompt: Context,
     empty: Context,
-    path: Path,
+    timesteps: Timesteps,
     null_text_steps: int,
 ) -> Float[Array, "batch concepts"]:
-    pivots, targets = pivotal_targets(inspected, latents, prompt, empty, path, null_text_steps)
-    return match_energies(model, diffusion, pivots, targets, path)
+    pivots, targets = pivotal_targets(inspected, latents, prompt, empty, timesteps, null_text_steps)
+    return match_energies(model, diffusion, pivots, targets, timesteps)
 
 
 def pivotal_targets(
-    inspected: Diffusion, latents: Latents, prompt: Context, empty: Context, path: Path, null_text_steps: int
+    inspected: Diffusion, latents: Latents, prompt: Context, empty: Context, timesteps: Timesteps, null_text_steps: int
 ) -> tuple[Steps, Steps]:
     """The inspected model's trajectory to each image, and the noise that it predicts along it (Eq. 14 and 39)."""
-    denoise = inspected.conditioned(prompt)
-    pivots = invert(denoise, inspected.schedule, latents, path)
+    denoise = inspected.conditioned(Conditioning(prompt))
+    pivots = invert(denoise, inspected.schedule, latents, timesteps)
     if null_text_steps:
-        pivots = null_text.replay(inspected, pivots, path, prompt, empty, NULL_TEXT_GUIDANCE, null_text_steps)
-    return pivots[:-1], jax.lax.map(lambda point: denoise(*point), (pivots[:-1], path[:-1]))
+        pivots = null_text.replay(inspected, pivots, timesteps, prompt, empty, NULL_TEXT_GUIDANCE, null_text_steps)
+    return pivots[:-1], jax.lax.map(lambda point: denoise(*point), (pivots[:-1], timesteps[:-1]))
 
 
 def match_energies(
-    model: ConceptModel, diffusion: Diffusion, pivots: Steps, targets: Steps, path: Path
+    model: ConceptModel, diffusion: Diffusion, pivots: Steps, targets: Steps, timesteps: Timesteps
 ) -> Float[Array, "batch concepts"]:
     """Eq. 15 and 17: the c under which our noise prediction is nearest the inspected model's.
 
@@ -58,9 +59,7 @@ def match_energies(
     def mismatch(concepts: Array, iteration: Array) -> Array:
         chosen = (jnp.arange(TIMESTEPS_AT_ONCE) * points // TIMESTEPS_AT_ONCE + iteration) % points
         noisy, wanted = (rearrange(array[chosen], "t b h w c -> (t b) h w c") for array in (pivots, targets))
-        context, timesteps = jnp.tile(model.context(concepts), (TIMESTEPS_AT_ONCE, 1, 1)), path[chosen].repeat(batch)
-        return (
-            noise_errors(diffusion, noisy, context, timesteps, wanted, model.method.weighted_error).mean((1, 2)).sum()
-        )
+        context, levels = jnp.tile(model.context(concepts), (TIMESTEPS_AT_ONCE, 1, 1)), timesteps[chosen].repeat(batch)
+        return noise_errors(diffusion, noisy, context, levels, wanted, model.method.weighted_error).mean((1, 2)).sum()
 
     return minimise(model.space, mismatch, jnp.tile(model.constants.means, (batch, 1)), ITERATIONS, RATE)

@@ -13,15 +13,15 @@ from ecdm_jax.energy.space import ConceptSpace
 
 
 class Mixture(struct.PyTreeNode):
-    """exp(-E(c)) = the sum over varieties of exp(offset + slopes·c). Within a variety, the traits are independent."""
+    """exp(-E(c)) = the sum over components of exp(offset + slopes·c). In a component, traits are independent."""
 
-    offsets: Float[Array, "*classes varieties"]
-    slopes: Float[Array, "*classes varieties concepts"]
+    offsets: Float[Array, "*classes components"]
+    slopes: Float[Array, "*classes components concepts"]
     space: ConceptSpace = struct.field(pytree_node=False)
 
     @classmethod
     def of(cls, scores: Callable[[Array], Array], space: ConceptSpace) -> "Mixture":
-        """`scores` gives each variety's score for one vector, and is affine in it."""
+        """`scores` gives each component's score for one vector, and is affine in it."""
         origin = jnp.zeros(len(space.free))
         return cls(scores(origin), jax.jacrev(scores)(origin), space)
 
@@ -29,7 +29,7 @@ class Mixture(struct.PyTreeNode):
         return -jax.nn.logsumexp(self.offsets + jnp.matmul(self.slopes, vector, precision="highest"), axis=-1)
 
     def given(self, settings: Labels | None = None) -> tuple[Array, Array]:
-        """For each variety: the log of its sum over the vectors that fit the settings, and its concepts' rates."""
+        """For each component: the log of its sum over the vectors that fit the settings, and its concepts' rates."""
         space, count = self.space, len(self.space.free)
         values, known = settings or (jnp.zeros(count), jnp.zeros(count, bool))
         values = jnp.where(known, values, 0)

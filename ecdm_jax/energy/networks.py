@@ -69,19 +69,19 @@ class MappingMLP(nn.Module):
 class MappingMixture(nn.Module):
     """D_uw as a soft minimum of linear energies that the instruction chooses: one for each variety of a class."""
 
-    varieties: int = 16
+    components: int = 16
     hidden: int = 128
 
     def __call__(self, instruction: Float[Array, " width"], codes: Float[Array, "batch items code"]) -> Array:
         return -jax.nn.logsumexp(self.scores(instruction, codes), axis=1)
 
     @nn.compact
-    def scores(self, instruction: Array, codes: Array) -> Float[Array, "batch varieties"]:
+    def scores(self, instruction: Array, codes: Array) -> Float[Array, "batch components"]:
         flat, summary = rearrange(codes, "b k c -> b (k c)"), nn.gelu(narrow(instruction, self.hidden))
         scale = flat.shape[1] ** -0.5
         shared = nn.Dense(flat.shape[1], kernel_init=nn.initializers.zeros)(summary)
-        slopes = nn.Dense(self.varieties * flat.shape[1])(summary).reshape(-1, self.varieties) * scale
-        return flat @ (slopes - shared[:, None]) + nn.Dense(self.varieties)(summary)
+        slopes = nn.Dense(self.components * flat.shape[1])(summary).reshape(-1, self.components) * scale
+        return flat @ (slopes - shared[:, None]) + nn.Dense(self.components)(summary)
 
 
 BUILTIN: dict[str, type[nn.Module]] = {

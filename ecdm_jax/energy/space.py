@@ -102,7 +102,7 @@ class ConceptSpace(struct.PyTreeNode):
         winner = jnp.argmax(jnp.where(self.together, rates[..., None, :], -1), axis=-1) == np.arange(len(self.free))
         return jnp.where(self.free, rates > 0.5, winner).astype(jnp.float32)
 
-    def doubt(self, key: Key[Array, ""], concepts: Concepts, means: Concepts) -> Concepts:
+    def label_noise(self, key: Key[Array, ""], concepts: Concepts, means: Concepts) -> Concepts:
         """Blur labels into probabilities p for which P(c = 1 | p) = p, from nearly certain to nearly `means`.
 
         p ~ Beta(s m + c, s (1 - m) + 1 - c), or the Dirichlet of the same form in a group, with log s in [-2, 3].

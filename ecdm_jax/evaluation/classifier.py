@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from ecdm_jax.concepts import Labels
-from ecdm_jax.data.dataset import Catalogue
-from ecdm_jax.ecbm.loaded_run import TrainedClassifier
+from ecdm_jax.data.dataset import Dataset
+from ecdm_jax.ecbm.loaded_run import LoadedClassifier
 from ecdm_jax.evaluation.context import model_labelled_note, require_comparable, run_data
 from ecdm_jax.evaluation.estimates import agreement, class_hits, jackknife, mean, rate, row
 
 SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)  # of the families of concepts that are corrected
 
 
-def per_image(data: Catalogue, rows: np.ndarray, concepts: np.ndarray, classes: np.ndarray) -> dict[str, np.ndarray]:
+def per_image(data: Dataset, rows: np.ndarray, concepts: np.ndarray, classes: np.ndarray) -> dict[str, np.ndarray]:
     right = agreement(concepts, data.labels_of(rows))
     return {
         "concept_accuracy": right,
@@ -30,7 +30,7 @@ def _mean_recall(said: np.ndarray, truth: np.ndarray) -> float | None:
     return float(np.mean([(said[truth == value] == value).mean() for value in values])) if len(values) > 1 else None
 
 
-def classification_row(method: str, data: Catalogue, rows: np.ndarray, answer: Sequence[np.ndarray]) -> dict[str, Any]:
+def classification_row(method: str, data: Dataset, rows: np.ndarray, answer: Sequence[np.ndarray]) -> dict[str, Any]:
     (concepts, classes), (values, known), truth = answer, data.labels_of(rows), data.classes[rows]
 
     def balanced_concepts(some: np.ndarray) -> float | None:
@@ -50,14 +50,14 @@ def classification_row(method: str, data: Catalogue, rows: np.ndarray, answer: S
     )
 
 
-def baselines(data: Catalogue, classes: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def baselines(data: Dataset, classes: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """The commonest answers; and the predicted class, with its usual concepts."""
     sizes = np.array([len(members) for members in data.members()], float)
     majority = data.usual(np.full(len(classes), -1)), np.broadcast_to(sizes, classes.shape)
-    return {"majority": majority, "look_up": (data.usual(classes.argmax(1)), classes)}
+    return {"majority": majority, "class_prior": (data.usual(classes.argmax(1)), classes)}
 
 
-def corrections(data: Catalogue, rows: np.ndarray, share: float, seed: int) -> Labels:
+def corrections(data: Dataset, rows: np.ndarray, share: float, seed: int) -> Labels:
     """The true values of a share of the families, drawn for each image. A larger share includes a smaller one."""
     families, labels = data.vocabulary.families, data.labels_of(rows)
     turns = np.random.default_rng(seed).random((len(rows), len(families))).argsort(1)
@@ -68,7 +68,7 @@ def corrections(data: Catalogue, rows: np.ndarray, share: float, seed: int) -> L
 
 
 def evaluate_classifier(
-    trained: TrainedClassifier, against: TrainedClassifier | None, data_path: Path | None, seed: int
+    trained: LoadedClassifier, against: LoadedClassifier | None, data_path: Path | None, seed: int
 ) -> dict[str, Any]:
     run, data = run_data(trained.run, data_path)
     rows, name = data.rows("test"), run.config.method.head

@@ -7,22 +7,23 @@ import numpy as np
 from PIL import Image
 
 from ecdm_jax.config import Sampling
-from ecdm_jax.data.dataset import Catalogue, open_picture
+from ecdm_jax.config.data import FromFiles
+from ecdm_jax.data.dataset import Dataset, open_picture
 from ecdm_jax.data.images import fit
 from ecdm_jax.data.latents import content_digests
 from ecdm_jax.errors import InputError
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.evaluation.workspace import Workspace
 from ecdm_jax.runtime.runs import Run
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.concepts import Instruction
-from ecdm_jax.training.labelling import labelled_catalogue
+from ecdm_jax.tasks.common.instruction import Instruction
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
+from ecdm_jax.training.labelling import labelled_dataset
 
 
 @dataclasses.dataclass(frozen=True)
-class Bench:
-    trained: Trained
-    data: Catalogue
+class EvalContext:
+    trained: LoadedRun
+    data: Dataset
     judge: Judge
     workspace: Workspace
     sampling: Sampling
@@ -36,24 +37,24 @@ class Bench:
         return [Instruction(int(y) if named and y >= 0 else None) for y in self.data.classes[rows]]
 
 
-def run_data(run: Run, path: Path | None = None) -> tuple[Run, Catalogue]:
+def run_data(run: Run, path: Path | None = None) -> tuple[Run, Dataset]:
     """The data that a run was trained on, and the run with `path` as its place."""
     if path is not None:
-        if not hasattr(run.config.data, "path"):
+        if not isinstance(run.config.data, FromFiles):
             raise InputError("This run's data is drawn, not read from files: leave out --data.path.")
         moved = dataclasses.replace(run.config.data, path=str(path))
         run = dataclasses.replace(run, config=dataclasses.replace(run.config, data=moved))
     try:
-        catalogue = labelled_catalogue(run.config.data)
+        dataset = labelled_dataset(run.config.data)
     except InputError as error:
         raise InputError(f"{error}\nIf the run's data has moved, name it with --data.path.") from error
-    if content_digests(catalogue)[1] != run.data["digest"]:
+    if content_digests(dataset)[1] != run.data["digest"]:
         raise InputError(
             f"The images or labels have changed since {run.folder} was trained, so its test split is lost."
         )
-    if not len(catalogue.rows("test")):
+    if not len(dataset.rows("test")):
         raise InputError(f"{run.folder} has no test images to be scored on. Train with a larger --data.test-share.")
-    return run, catalogue
+    return run, dataset
 
 
 def model_labelled_note(run: Run) -> dict[str, str]:

@@ -13,12 +13,12 @@ from ecdm_jax.data.images import images_by_class, read_image, safe_name
 from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.errors import InputError
 from ecdm_jax.evaluation import jobs
-from ecdm_jax.evaluation.context import Bench, model_labelled_note, require_comparable, run_data
+from ecdm_jax.evaluation.context import EvalContext, model_labelled_note, require_comparable, run_data
 from ecdm_jax.evaluation.generation import METHODS, Generation
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.evaluation.workspace import Workspace
 from ecdm_jax.runtime.storage import array_digest, digest
-from ecdm_jax.tasks.common.loaded_run import Trained
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
 IMAGES = 192
 PAPER_IMAGES = {"cub": 1200, "awa2": 2400, "celeba_hq": 600}
@@ -35,10 +35,10 @@ class Request:
     features: str | None = None
     data_path: Path | None = None
     folders: Sequence[str] = ()  # NAME=DIR
-    against: Trained | None = None
+    against: LoadedRun | None = None
 
 
-def evaluate(trained: Trained, out: Path, request: Request) -> dict[str, Any]:
+def evaluate(trained: LoadedRun, out: Path, request: Request) -> dict[str, Any]:
     default = PAPER_IMAGES.get(trained.config.data.source, IMAGES) if request.paper else IMAGES
     count, against = default if request.count is None else request.count, request.against
     check_draws(count, request.seed)
@@ -59,29 +59,29 @@ def evaluate(trained: Trained, out: Path, request: Request) -> dict[str, Any]:
         "inception": judge.inception is not None,
         **dataclasses.asdict(request.sampling),
     }
-    bench = Bench(trained, data, judge, Workspace(out, identity), request.sampling, request.seed)
-    generation, test = Generation(bench, count, request.paper), data.rows("test")[:count]
+    context = EvalContext(trained, data, judge, Workspace(out, identity), request.sampling, request.seed)
+    generation, test = Generation(context, count, request.paper), data.rows("test")[:count]
     generation.draw(against, folders)
     edited = test[: max(count // EDITED_SHARE, 2)]
     return {
-        "protocol": _protocol(bench, generation, against),
+        "protocol": _protocol(context, generation, against),
         "generation": generation.table(),
         "differences": generation.differences(),
-        **jobs.interpretation(bench, test, against),
-        "intervention": jobs.intervention(bench, edited),
-        "imputation": jobs.imputation(bench, edited),
+        **jobs.interpretation(context, test, against),
+        "intervention": jobs.intervention(context, edited),
+        "imputation": jobs.imputation(context, edited),
         "sheet": generation.sheet(),
         "requests": generation.requests,
     }
 
 
-def _weights(trained: Trained) -> str:
+def _weights(trained: LoadedRun) -> str:
     return digest(
         [trained.backbone.record["loras"], *map(array_digest, jax.device_get(jax.tree.leaves(trained.model.params)))]
     )
 
 
-def _folders(trained: Trained, pairs: Sequence[str], count: int) -> dict[str, dict[int | None, list[Path]]]:
+def _folders(trained: LoadedRun, pairs: Sequence[str], count: int) -> dict[str, dict[int | None, list[Path]]]:
     folders: dict[str, dict[int | None, list[Path]]] = {}
     for pair in pairs:
         name, _, folder = pair.partition("=")
@@ -99,8 +99,8 @@ def _folders(trained: Trained, pairs: Sequence[str], count: int) -> dict[str, di
     return folders
 
 
-def _protocol(bench: Bench, generation: Generation, against: Trained | None) -> dict[str, str]:
-    trained, judge, sampling = bench.trained, bench.judge, bench.sampling
+def _protocol(context: EvalContext, generation: Generation, against: LoadedRun | None) -> dict[str, str]:
+    trained, judge, sampling = context.trained, context.judge, context.sampling
     config, classes = trained.config, len(trained.vocabulary.classes)
     features = (
         "Inception 2015-12-05" if judge.inception is not None else f"{judge.name}, so these are not FID, KID or IS"
@@ -111,7 +111,7 @@ def _protocol(bench: Bench, generation: Generation, against: Trained | None) -> 
         + "; ECDM's distances and class accuracy are those of Eq. 11's mode" * generation.paper,
         "backbone": f"{trained.backbone.name}, at {trained.size[0]} px",
         "training": f"{trained.run.data['images']['train']} images, {config.steps} steps of {config.batch_size}",
-        "sampler": f"{sampling.sampler}, {sampling.steps} steps, guidance {sampling.guidance:g}, seed {bench.seed}",
+        "sampler": f"{sampling.sampler}, {sampling.steps} steps, guidance {sampling.guidance:g}, seed {context.seed}",
         "requests": f"{len(generation.targets)}, from {len(set(generation.targets))} test images",
         "judge": f"a classifier of {classes} classes and a CEM, on {judge.name}",
         "features": features,

@@ -12,17 +12,17 @@ from PIL import Image
 
 from ecdm_jax.concepts import Labels
 from ecdm_jax.data.images import read_image, safe_name, to_image, to_values
-from ecdm_jax.diffusion.sampler import Painter
+from ecdm_jax.diffusion.sampler import Sampler
 from ecdm_jax.energy.inference import descend
 from ecdm_jax.errors import InputError
 from ecdm_jax.evaluation import distances
-from ecdm_jax.evaluation.context import Bench
+from ecdm_jax.evaluation.context import EvalContext
 from ecdm_jax.evaluation.estimates import agreement, class_hits, jackknife, mean, rate, row
-from ecdm_jax.evaluation.judge import Verdicts
-from ecdm_jax.evaluation.textual_inversion import learn_words
+from ecdm_jax.evaluation.judge import JudgeOutputs
+from ecdm_jax.evaluation.textual_inversion import learn_tokens
 from ecdm_jax.runtime.storage import digest, file_digest
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.concepts import Instruction, question
+from ecdm_jax.tasks.common.instruction import Instruction, query
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
 METHODS = ("real", "autoencoded", "ecdm", "ecdm_mode", "prompt", "written_prompt", "textual_inversion", "against")
 REFERENCE_IMAGES, SHOWN = 2400, 8
@@ -33,16 +33,16 @@ class Sample:
     """A method's images: the real image that each stands in for, and what the judge made of it."""
 
     rows: np.ndarray
-    verdicts: Verdicts
+    judged: JudgeOutputs
 
 
 class Generation:
-    def __init__(self, bench: Bench, count: int, paper: bool) -> None:
+    def __init__(self, context: EvalContext, count: int, paper: bool) -> None:
         """`paper` follows App. D: all real images are the reference, and ECDM's row is drawn from Eq. 11's mode."""
-        self.bench, self.data, self.paper = bench, bench.data, paper
+        self.context, self.data, self.paper = context, context.data, paper
         self.targets = np.resize(self.data.rows("test"), count)
         self.reference = (np.arange(len(self.data.classes)) if paper else self.data.rows("train"))[:REFERENCE_IMAGES]
-        self.painter = Painter.of(bench.trained, bench.sampling, bench.seed)
+        self.sampler = context.trained.sampler(context.sampling, context.seed)
         self.samples: dict[str, Sample] = {}
 
     def _judged(
@@ -50,29 +50,27 @@ class Generation:
     ) -> Sample:
         def measure(indices: np.ndarray) -> dict[str, np.ndarray]:
             images, some = draw(indices), indices[indices < kept]
-            self.bench.workspace.keep(name, some, images[: len(some)])
-            return self.bench.judge(images)._asdict()
+            self.context.workspace.keep(name, some, images[: len(some)])
+            return self.context.judge(images)._asdict()
 
-        return Sample(rows, Verdicts(**self.bench.workspace.measured(name, len(rows), measure)))
+        return Sample(rows, JudgeOutputs(**self.context.workspace.measured(name, len(rows), measure)))
 
     def _add_drawn(self, name: str, draw: Callable[[np.ndarray], list[Image.Image]]) -> None:
         self.samples[name] = self._judged(name, self.targets, draw, kept=len(self.targets))
 
-    def _from_concepts(self, name: str, trained: Trained, vectors: np.ndarray) -> None:
-        painter = Painter.of(trained, self.bench.sampling, self.bench.seed)
-        self._add_drawn(name, lambda i: painter.pictures(painter.from_concepts(trained, vectors[i], i)))
+    def _from_concepts(self, name: str, trained: LoadedRun, vectors: np.ndarray) -> None:
+        sampler = trained.sampler(self.context.sampling, self.context.seed)
+        self._add_drawn(name, lambda i: sampler.pictures(trained.latents_with(sampler, vectors[i], i)))
 
-    def _from_prompts(self, name: str, prompts: list[str], painter: Painter) -> None:
-        self._add_drawn(
-            name, lambda indices: painter.from_prompts([prompts[i] for i in indices], first=int(indices[0]))
-        )
+    def _from_prompts(self, name: str, prompts: list[str], sampler: Sampler) -> None:
+        self._add_drawn(name, lambda indices: sampler.draw([prompts[i] for i in indices], indices.tolist()))
 
     @functools.cached_property
     def requests(self) -> list[dict[str, Any]]:
         """What each image is asked for, in words."""
-        trained, (values, known) = self.bench.trained, self.data.labels_of(self.targets)
+        trained, (values, known) = self.context.trained, self.data.labels_of(self.targets)
         requests: list[dict[str, Any]] = []
-        for y, shown in zip(self.bench.instructions(self.targets), (values > 0.5) & known, strict=True):
+        for y, shown in zip(self.context.instructions(self.targets), (values > 0.5) & known, strict=True):
             names = ", ".join(name for name, here in zip(trained.vocabulary.concepts, shown, strict=True) if here)
             written = Instruction().text(trained) + f" with {names.replace('_', ' ')}" * bool(names)
             requests.append(
@@ -85,14 +83,16 @@ class Generation:
             )
         return requests
 
-    def draw(self, against: Trained | None, folders: Mapping[str, Mapping[int | None, list[Path]]]) -> None:
-        bench, trained, test = self.bench, self.bench.trained, self.targets[: len(self.data.rows("test"))]
+    def draw(self, against: LoadedRun | None, folders: Mapping[str, Mapping[int | None, list[Path]]]) -> None:
+        context, trained, test = self.context, self.context.trained, self.targets[: len(self.data.rows("test"))]
         backbone, classes = trained.backbone, self.data.classes[self.targets]
 
         def autoencoded(indices: np.ndarray) -> list[Image.Image]:
-            return list(map(to_image, backbone.decode(backbone.encode(to_values(np.array(bench.real(test[indices])))))))
+            return list(
+                map(to_image, backbone.decode(backbone.encode(to_values(np.array(context.real(test[indices]))))))
+            )
 
-        self.samples["real"] = self._judged("real", test, lambda indices: bench.real(test[indices]), SHOWN)
+        self.samples["real"] = self._judged("real", test, lambda indices: context.real(test[indices]), SHOWN)
         self.samples["autoencoded"] = self._judged("autoencoded", test, autoencoded, SHOWN)
         asked = np.asarray(
             trained.model.space.fix(jnp.asarray(self.data.usual(classes)), self.data.labels_of(self.targets))
@@ -100,21 +100,21 @@ class Generation:
         self._from_concepts("ecdm", trained, asked)
         self._from_concepts("ecdm_mode", trained, self._modes(trained))
         for name in ("prompt", "written_prompt"):
-            self._from_prompts(name, [request[name] for request in self.requests], self.painter)
-        prompts, painter = [], self.painter
-        if not bench.workspace.has("textual_inversion", len(classes)):
-            knowing, by_class = learn_words(trained, self.data)
+            self._from_prompts(name, [request[name] for request in self.requests], self.sampler)
+        prompts, sampler = [], self.sampler
+        if not context.workspace.has("textual_inversion", len(classes)):
+            knowing, by_class = learn_tokens(trained, self.data)
             prompts = [by_class[y] if y >= 0 else Instruction().text(trained) for y in classes]
-            painter = dataclasses.replace(painter, backbone=knowing)
-        self._from_prompts("textual_inversion", prompts, painter)
+            sampler = dataclasses.replace(sampler, backbone=knowing)
+        self._from_prompts("textual_inversion", prompts, sampler)
         if against:
             self._from_concepts("against", against, asked)
         for name, files in folders.items():
             self.samples[name] = self._from_files(name, files)
 
-    def _modes(self, trained: Trained) -> np.ndarray:
-        instructions, nothing = self.bench.instructions(self.targets), trained.vocabulary.settings()
-        modes = {y: descend(trained.model, question(trained, y, nothing)) for y in set(instructions)}
+    def _modes(self, trained: LoadedRun) -> np.ndarray:
+        instructions, nothing = self.context.instructions(self.targets), trained.vocabulary.settings()
+        modes = {y: descend(trained.model, query(trained, y, nothing)) for y in set(instructions)}
         return np.stack([modes[y] for y in instructions])
 
     def _from_files(self, name: str, files: Mapping[int | None, list[Path]]) -> Sample:
@@ -132,9 +132,9 @@ class Generation:
     def _per_image(self, sample: Sample) -> dict[str, np.ndarray]:
         """For each test image. The requests that repeat one are averaged, since they are not independent."""
         labels, classes = self.data.labels_of(sample.rows), self.data.classes[sample.rows]
-        usual, seen = self.data.usual(classes), sample.verdicts.concepts
+        usual, seen = self.data.usual(classes), sample.judged.concepts
         scores = {
-            "class_accuracy": class_hits(sample.verdicts.classes, classes),
+            "class_accuracy": class_hits(sample.judged.classes, classes),
             "concept_accuracy": agreement(seen, labels),
             "atypical_accuracy": agreement(seen, atypical(labels, usual)),
             "paper_concept_accuracy": agreement(seen, Labels(usual, np.ones_like(labels.known))),
@@ -143,14 +143,14 @@ class Generation:
         return {name: np.bincount(units, values) / sizes for name, values in scores.items()}
 
     def table(self) -> list[dict[str, Any]]:
-        reference = self._judged("reference", self.reference, lambda i: self.bench.real(self.reference[i]), 0).verdicts
-        standard = self.bench.judge.inception is not None
+        reference = self._judged("reference", self.reference, lambda i: self.context.real(self.reference[i]), 0).judged
+        standard = self.context.judge.inception is not None
         names = (
             ("fid", "kid", "inception_score") if standard else ("frechet_distance", "kernel_distance", "class_score")
         )
 
         def scores(sample: Sample) -> dict[str, Any]:
-            _, _, features, probabilities = sample.verdicts
+            _, _, features, probabilities = sample.judged
             whole = {
                 names[0]: jackknife(distances.frechet_distance, features, reference.features).within(0),
                 names[1]: jackknife(distances.kernel_distance, features, reference.features),
@@ -174,7 +174,7 @@ class Generation:
         """The first images of each method, as paths in the evaluation's folder."""
         count = min(SHOWN, len(self.samples["real"].rows))
         names = [name for name in METHODS if name in self.samples and name not in ("autoencoded", "ecdm_mode")]
-        return {name: [self.bench.workspace.picture(name, index) for index in range(count)] for name in names}
+        return {name: [self.context.workspace.picture(name, index) for index in range(count)] for name in names}
 
 
 def atypical(labels: Labels, usual: np.ndarray) -> Labels:

@@ -7,21 +7,22 @@ from PIL import Image
 
 from ecdm_jax.concepts import Labels
 from ecdm_jax.data.images import to_image, to_values
+from ecdm_jax.data.masks import fill
 from ecdm_jax.energy.space import ConceptSpace
-from ecdm_jax.evaluation.context import Bench
+from ecdm_jax.evaluation.context import EvalContext
 from ecdm_jax.evaluation.estimates import agreement, jackknife, mean, rate, row
 from ecdm_jax.evaluation.generation import atypical
-from ecdm_jax.readers.scoring import Score, auroc, calibration_error
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.concepts import Instruction
-from ecdm_jax.tasks.editing.canvas import canvas_batches, fill
+from ecdm_jax.readers.scoring import ConfusionCounts, auroc, calibration_error
+from ecdm_jax.tasks.common.inspection import Inspection
+from ecdm_jax.tasks.common.instruction import Instruction
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
+from ecdm_jax.tasks.editing.canvas import canvas_batches
 from ecdm_jax.tasks.impute import fill_in, impute
-from ecdm_jax.tasks.interpret import Inspection
 from ecdm_jax.tasks.intervene import Options, intervene
 
 Table = list[dict[str, Any]]
 
-BEST_LIKENESS = 60  # dB, so that an untouched image does not swamp a mean
+MAX_PSNR = 60  # dB, so that an untouched image does not swamp a mean
 
 
 def mean_auroc(readings: np.ndarray, labels: Labels) -> float | None:
@@ -43,18 +44,18 @@ def reading_row(method: str, readings: np.ndarray, labels: Labels, usual: np.nda
     )
 
 
-def interpretation(bench: Bench, rows: np.ndarray, against: Trained | None) -> dict[str, Table]:
+def interpretation(context: EvalContext, rows: np.ndarray, against: LoadedRun | None) -> dict[str, Table]:
     """The look-up is told each image's class. The calibrated reader is not."""
-    labels, usual = bench.data.labels_of(rows), bench.data.usual(bench.data.classes[rows])
-    runs = {"ecdm": bench.trained} | ({"against": against} if against else {})
+    labels, usual = context.data.labels_of(rows), context.data.usual(context.data.classes[rows])
+    runs = {"ecdm": context.trained} | ({"against": against} if against else {})
 
     def measure(indices: np.ndarray) -> dict[str, np.ndarray]:
-        images, instructions = bench.real(rows[indices]), bench.instructions(rows[indices])
-        read = {name: Inspection.of(run, bench.sampling).read(images, instructions)[0] for name, run in runs.items()}
-        return read | {"judge": bench.judge.concepts(images)}
+        images, instructions = context.real(rows[indices]), context.instructions(rows[indices])
+        read = {name: Inspection.of(run, context.sampling).read(images, instructions)[0] for name, run in runs.items()}
+        return read | {"judge": context.judge.concepts(images)}
 
-    readings = bench.workspace.measured("interpretation", len(rows), measure) | {"look_up": usual}
-    scores = zip(bench.data.vocabulary.concepts, Score.per_concept(readings["ecdm"], labels), strict=True)
+    readings = context.workspace.measured("interpretation", len(rows), measure) | {"class_prior": usual}
+    scores = zip(context.data.vocabulary.concepts, ConfusionCounts.per_concept(readings["ecdm"], labels), strict=True)
     right = {name: agreement(values, labels) for name, values in readings.items()}
     return {
         "interpretation": [reading_row(name, values, labels, usual) for name, values in readings.items()],
@@ -65,10 +66,10 @@ def interpretation(bench: Bench, rows: np.ndarray, against: Trained | None) -> d
     }
 
 
-def likeness(before: Image.Image, after: Image.Image, where: np.ndarray | bool = True) -> float:
+def psnr(before: Image.Image, after: Image.Image, where: np.ndarray | bool = True) -> float:
     """PSNR in dB."""
     error = ((np.asarray(before, float) - np.asarray(after, float)) ** 2).mean(-1).mean(where=where)
-    return float(-10 * np.log10(max(error / 255**2, 10 ** (-BEST_LIKENESS / 10))))
+    return float(-10 * np.log10(max(error / 255**2, 10 ** (-MAX_PSNR / 10))))
 
 
 def edit_outcomes(
@@ -80,56 +81,56 @@ def edit_outcomes(
     return {"success": success.astype(float), "others_kept": agreement(after, others)}
 
 
-def intervention(bench: Bench, rows: np.ndarray) -> Table:
+def intervention(context: EvalContext, rows: np.ndarray) -> Table:
     """The concepts take turns. Each image is asked for the opposite of what the judge sees, with no class given."""
-    trained, names = bench.trained, bench.data.vocabulary.concepts
-    rates = bench.data.rates(bench.data.rows("train"))
+    trained, names = context.trained, context.data.vocabulary.concepts
+    rates = context.data.rates(context.data.rows("train"))
     varied = np.flatnonzero(np.minimum(rates, 1 - rates) >= min(0.02, np.minimum(rates, 1 - rates).max()))
-    turns = np.resize(np.random.default_rng(bench.seed).permutation(varied), len(rows))
+    turns = np.resize(np.random.default_rng(context.seed).permutation(varied), len(rows))
 
     def scores(method: str) -> dict[str, Any]:
         def measure(indices: np.ndarray) -> dict[str, np.ndarray]:
-            images, concepts = bench.real(rows[indices]), turns[indices]
-            before = bench.judge.concepts(images)
+            images, concepts = context.real(rows[indices]), turns[indices]
+            before = context.judge.concepts(images)
             present = before[np.arange(len(images)), concepts] <= 0.5
             wishes = [{names[k]: float(value)} for k, value in zip(concepts, present, strict=True)]
-            options = Options(method == "regenerate", None, None, None, None, (bench.seed + int(indices[0])) % 2**31)
+            options = Options(method == "regenerate", None, None, None, None, (context.seed + int(indices[0])) % 2**31)
             edits = intervene(
-                Inspection.of(trained, bench.sampling), images, [Instruction()] * len(images), wishes, options
+                Inspection.of(trained, context.sampling), images, [Instruction()] * len(images), wishes, options
             )
             made = [edit.image for edit in edits]
-            bench.workspace.keep(f"intervention-{method}", indices, made)
+            context.workspace.keep(f"intervention-{method}", indices, made)
             outcomes = edit_outcomes(
-                ConceptSpace.of(trained.vocabulary), before, bench.judge.concepts(made), concepts, present
+                ConceptSpace.of(trained.vocabulary), before, context.judge.concepts(made), concepts, present
             )
-            return outcomes | {"likeness": np.array(list(map(likeness, images, made)))}
+            return outcomes | {"psnr": np.array(list(map(psnr, images, made)))}
 
-        found = bench.workspace.measured(f"intervention-{method}", len(rows), measure)
-        return row(method, likeness_db=mean(found.pop("likeness")), **{name: rate(x) for name, x in found.items()})
+        found = context.workspace.measured(f"intervention-{method}", len(rows), measure)
+        return row(method, psnr=mean(found.pop("psnr")), **{name: rate(x) for name, x in found.items()})
 
     return [scores("edit"), scores("regenerate")]
 
 
-def imputation(bench: Bench, rows: np.ndarray) -> Table:
+def imputation(context: EvalContext, rows: np.ndarray) -> Table:
     """The top half is hidden and the class is given. The judge's reading is scored against the real image's labels."""
-    trained, (height, width) = bench.trained, bench.trained.size
+    trained, (height, width) = context.trained, context.trained.size
     mask = np.repeat(np.arange(height) < height // 2, width).reshape(height, width)
 
     def measure(indices: np.ndarray) -> dict[str, np.ndarray]:
-        images, instructions = bench.real(rows[indices]), bench.instructions(rows[indices])
-        seed, visible = (bench.seed + int(indices[0])) % 2**31, [fill(to_values(np.asarray(x)), mask) for x in images]
+        images, instructions = context.real(rows[indices]), context.instructions(rows[indices])
+        seed, visible = (context.seed + int(indices[0])) % 2**31, [fill(to_values(np.asarray(x)), mask) for x in images]
         contexts = trained.backbone.embed([*(y.text(trained) for y in instructions), ""])
         made = {
-            "ecdm": [r.image for r in impute(trained, images, mask, instructions, (), seed, bench.sampling)],
+            "ecdm": [r.image for r in impute(trained, images, mask, instructions, (), seed, context.sampling)],
             "prompt": [],
         }
         for _, batch, count in canvas_batches(trained, images, mask):
             texts, halves = (contexts[batch], contexts[-1:]), [visible[i] for i in batch]
-            made["prompt"] += fill_in(trained, halves, mask, texts, bench.sampling, seed, batch)[:count]
+            made["prompt"] += fill_in(trained, halves, mask, texts, context.sampling, seed, batch)[:count]
         made["nearest_pixel"] = list(map(to_image, visible))
         for name, filled in made.items():
-            bench.workspace.keep(f"imputation-{name}", indices, filled)
-        return {name: bench.judge.concepts(filled) for name, filled in made.items()}
+            context.workspace.keep(f"imputation-{name}", indices, filled)
+        return {name: context.judge.concepts(filled) for name, filled in made.items()}
 
-    labels, found = bench.data.labels_of(rows), bench.workspace.measured("imputation", len(rows), measure)
+    labels, found = context.data.labels_of(rows), context.workspace.measured("imputation", len(rows), measure)
     return [row(name, concept_accuracy=rate(agreement(seen, labels))) for name, seen in found.items()]

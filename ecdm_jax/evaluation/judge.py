@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 from ecdm_jax.config import Bottleneck, Data, ECBMConfig
 from ecdm_jax.config.ecbm import SMALL
 from ecdm_jax.data.images import fit, to_values
-from ecdm_jax.ecbm.loaded_run import TrainedClassifier
+from ecdm_jax.ecbm.loaded_run import LoadedClassifier
 from ecdm_jax.encoders import inception_file
 from ecdm_jax.encoders.inception import inception
 from ecdm_jax.errors import InputError
@@ -29,7 +29,7 @@ SMALL_BELOW = 128  # pixels. Smaller images are far from what a ResNet was train
 FEWEST_STEPS, MOST_STEPS, PASSES = 200, 4000, 15
 
 
-class Verdicts(NamedTuple):
+class JudgeOutputs(NamedTuple):
     """A row for each image."""
 
     concepts: np.ndarray
@@ -40,7 +40,7 @@ class Verdicts(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Judge:
-    classifier: TrainedClassifier
+    classifier: LoadedClassifier
     inception: Any  # its weights, or None where the judge's own features serve
 
     @classmethod
@@ -57,7 +57,7 @@ class Judge:
         recipe["data"].pop("path", None)
         folder = cache_folder() / "judges" / digest([about["digest"], recipe])
         log.info("The judge (%s) is trained once, and then kept in the cache.", backbone)
-        classifier = TrainedClassifier(train(config, folder).folder)
+        classifier = LoadedClassifier(train(config, folder).folder)
         use_inception = features != "judge" and weights.is_file()
         return cls(classifier, jax.device_put(load_file(weights)) if use_inception else None)
 
@@ -68,13 +68,13 @@ class Judge:
     def concepts(self, images: Sequence[Image.Image]) -> np.ndarray:
         return self.classifier.predict(self.classifier.features(images, None))[0]
 
-    def __call__(self, images: Sequence[Image.Image]) -> Verdicts:
+    def __call__(self, images: Sequence[Image.Image]) -> JudgeOutputs:
         """Every image is first brought to the run's size, so that real and drawn ones are treated alike."""
         features = self.classifier.features(images, None)
         concepts, classes = self.classifier.predict(features)
         if self.inception is None:
-            return Verdicts(concepts, classes, features, classes)
+            return JudgeOutputs(concepts, classes, features, classes)
         pixels = np.stack([fit(image, (self.classifier.config.data.image_size,) * 2) for image in images])
-        return Verdicts(
+        return JudgeOutputs(
             concepts, classes, *in_batches(lambda x: inception(self.inception, to_values(x)), pixels, size=16)
         )

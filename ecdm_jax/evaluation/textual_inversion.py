@@ -12,7 +12,7 @@ from jaxtyping import Array
 from ecdm_jax.backbone.clip import TextEncoder
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config.data import fill_template
-from ecdm_jax.data.dataset import Catalogue
+from ecdm_jax.data.dataset import Dataset
 from ecdm_jax.data.latents import cached_latents, content_digests
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampling import draw_noise
@@ -20,7 +20,7 @@ from ecdm_jax.energy.concept import noise_errors
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.runs import Run
 from ecdm_jax.runtime.storage import cache_folder, digest
-from ecdm_jax.tasks.common.loaded_run import Trained
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.training.batches import Rows, training_rows
 from ecdm_jax.training.loop import optimise
 from ecdm_jax.training.step import Problem
@@ -39,7 +39,7 @@ def _loss(
     return jnp.where(rows.classes >= 0, errors, 0).mean(), {}
 
 
-def learn_words(trained: Trained, catalogue: Catalogue) -> tuple[Backbone, list[str]]:
+def learn_tokens(trained: LoadedRun, dataset: Dataset) -> tuple[Backbone, list[str]]:
     """The backbone with the new words, and the prompt of each class. Each word starts as its class name's mean."""
     backbone, config, names = trained.backbone, trained.config, trained.vocabulary.classes or ("object",)
     if (batch := hosts.shareable(config.batch_size // config.accumulate) * config.accumulate) != config.batch_size:
@@ -51,14 +51,14 @@ def learn_words(trained: Trained, catalogue: Catalogue) -> tuple[Backbone, list[
     start = np.stack([np.asarray(table[ids], np.float32).mean(0) for ids in spelled])
 
     def knowing(vectors: np.ndarray) -> Backbone:
-        return backbone.with_words(dict(zip(words, vectors[:, None], strict=True)))
+        return backbone.with_tokens(dict(zip(words, vectors[:, None], strict=True)))
 
-    digests = content_digests(catalogue)
+    digests = content_digests(dataset)
     latents = cached_latents(
-        catalogue, digests, trained.size, backbone.encode, backbone.encoder_key, trained.batch_size()
+        dataset, digests, trained.size, backbone.encode, backbone.encoder_key, trained.batch_size()
     )
     frozen = (backbone.text_encoder, trained.diffusion, knowing(start).tokenize(prompts))
-    batch_at = training_rows(catalogue, latents, config.batch_size, config.seed)
+    batch_at = training_rows(dataset, latents, config.batch_size, config.seed)
     problem = Problem(functools.partial(_loss, config.method.weighted_error), {"words": start}, frozen, batch_at, {})
     folder = cache_folder() / "words" / digest([digests[1], backbone.record, trained.run.config.to_json(), batch])
     with exclusive(folder):

@@ -12,7 +12,7 @@ from ecdm_jax.config.training import differences
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.progress import progress
-from ecdm_jax.runtime.storage import whole
+from ecdm_jax.runtime.storage import atomic_write
 
 CHUNK = 64  # images
 
@@ -26,7 +26,7 @@ class Workspace:
         hosts.wait()
         if hosts.is_first():
             path.parent.mkdir(parents=True, exist_ok=True)
-            with whole(path) as scratch:
+            with atomic_write(path) as scratch:
                 scratch.write_text(json.dumps(identity, indent=2))
         hosts.wait()
 
@@ -46,7 +46,7 @@ class Workspace:
             for start in own:
                 if not parts[start].is_file():
                     arrays = measure(np.arange(start, min(start + CHUNK, count)))
-                    with whole(parts[start]) as scratch:
+                    with atomic_write(parts[start]) as scratch:
                         np.savez(scratch, **arrays)
                 advance(1)
         hosts.wait()

@@ -8,29 +8,31 @@ from flax import serialization, struct
 from jaxtyping import Float, Int
 
 from ecdm_jax.concepts import Labels
-from ecdm_jax.energy.features import Gauge, Grid
+from ecdm_jax.energy.features import EnergyFeatures, Grid
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.readers.outliers import SubjectProfile, Subspace
 from ecdm_jax.readers.probe import Features, Probe
 
-Clues = Float[np.ndarray, "images concepts clues"]
+ConceptFeatures = Float[np.ndarray, "images concepts features"]
 Latents = Float[np.ndarray, "images height width channels"]
 
 
-def energy_clues(gauge: Gauge, probe: Probe, latents: Latents) -> tuple[Clues, Features]:
-    """For each concept, the probe's prediction and then the slope at each timestep. Also the probe's features."""
-    features = gauge.features(latents)
-    return np.concatenate([probe(features)[..., None], gauge.slopes(latents)], axis=-1), features
+def concept_features(
+    energy_features: EnergyFeatures, probe: Probe, latents: Latents
+) -> tuple[ConceptFeatures, Features]:
+    """For each concept, the probe's prediction and then the slope at each timestep. Also the probe's input."""
+    activations = energy_features.activations(latents)
+    return np.concatenate([probe(activations)[..., None], energy_features.slopes(latents)], axis=-1), activations
 
 
 class Calibrator(struct.PyTreeNode):
-    """Logistic regression from each concept's clues, with a softmax in each group."""
+    """Logistic regression from each concept's features, with a softmax in each group."""
 
-    weights: Float[np.ndarray, "concepts clues"]
+    weights: Float[np.ndarray, "concepts features"]
     bias: Float[np.ndarray, " concepts"]
 
-    def __call__(self, space: ConceptSpace, clues: Clues) -> Float[np.ndarray, "images concepts"]:
-        return np.asarray(jax.jit(ConceptSpace.from_logits)(space, (clues * self.weights).sum(-1) + self.bias))
+    def __call__(self, space: ConceptSpace, features: ConceptFeatures) -> Float[np.ndarray, "images concepts"]:
+        return np.asarray(jax.jit(ConceptSpace.from_logits)(space, (features * self.weights).sum(-1) + self.bias))
 
 
 class Examples(struct.PyTreeNode):
@@ -47,11 +49,11 @@ class FittedReader(struct.PyTreeNode):
     grid: Grid
     probe: Probe
     calibrator: Calibrator
-    examples: Examples
+    examples: Examples | None  # an exported run has none
     test_readings: Float[np.ndarray, "images concepts"]
     test_labels: Labels
     calibrated: Any  # false where the calibration split was too small, and training images stood in
-    pixel_probe: Probe | None = None  # on the encoders' features. Its prediction is the last clue
+    pixel_probe: Probe | None = None  # on the encoders' features. Its prediction is the last feature
     subject_profile: SubjectProfile | None = None
     subspace: Subspace | None = None
 
@@ -61,7 +63,8 @@ class FittedReader(struct.PyTreeNode):
 
     @classmethod
     def from_arrays(cls, stored: dict[str, Any]) -> "FittedReader":
-        examples = Examples(**stored["examples"] | {"labels": Labels(**stored["examples"]["labels"])})
+        kept = stored.get("examples")
+        examples = Examples(**kept | {"labels": Labels(**kept["labels"])}) if kept else None
         parts = Grid(**stored["grid"]), Probe(**stored["probe"]), Calibrator(**stored["calibrator"]), examples
         record = stored["test_readings"], Labels(**stored["test_labels"]), bool(stored["calibrated"])
         optional: dict[str, Any] = {"pixel_probe": Probe, "subject_profile": SubjectProfile, "subspace": Subspace}

@@ -12,14 +12,13 @@ from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.data.dataset import open_picture
 from ecdm_jax.data.images import fit, to_values
-from ecdm_jax.encoders.cache import Pictures, normalised, picture_features
+from ecdm_jax.encoders.cache import Pictures, flatten, normalised, picture_features
 from ecdm_jax.encoders.vision import ImageEncoder
-from ecdm_jax.energy.features import Gauge
-from ecdm_jax.readers.calibration import FittedReader, Latents, energy_clues
-from ecdm_jax.readers.few_labels import flatten
+from ecdm_jax.energy.features import EnergyFeatures
+from ecdm_jax.readers.calibration import FittedReader, Latents, concept_features
 from ecdm_jax.readers.interface import WHAT_IT_SHOWS, Reading, Record, read_in_batches, with_off_subject
 from ecdm_jax.readers.outliers import Subspace
-from ecdm_jax.readers.scoring import Score
+from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.readers.screening import screen
 from ecdm_jax.runtime.batching import in_batches
 from ecdm_jax.runtime.storage import array_digest, cached, digest
@@ -37,7 +36,7 @@ def encode_and_screen(backbone: Backbone, size: tuple[int, int], pictures: Pictu
 class EnergyReader:
     vocabulary: Vocabulary
     fitted: FittedReader
-    gauge: Gauge
+    energy_features: EnergyFeatures
     backbone: Backbone
     size: tuple[int, int]  # of the training images
     open_encoders: Callable[[], Sequence[ImageEncoder]]  # SigLIP comes first
@@ -47,7 +46,7 @@ class EnergyReader:
 
     def records(self, measure: bool = False) -> list[Record]:
         """On the run's test split."""
-        scores = Score.per_concept(self.fitted.test_readings, self.fitted.test_labels)
+        scores = ConfusionCounts.per_concept(self.fitted.test_readings, self.fitted.test_labels)
         return [
             Record("model-labelled", score)
             if name in self.model_labelled
@@ -61,34 +60,41 @@ class EnergyReader:
         def read_batch(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             batch = [pictures[row] for row in rows]
             latents, reasons = encode_and_screen(self.backbone, self.size, batch)
-            clues, features = energy_clues(self.gauge, fitted.probe, latents)
+            features, activations = concept_features(self.energy_features, fitted.probe, latents)
             if fitted.pixel_probe:
-                clues = np.concatenate([clues, fitted.pixel_probe(flatten(self._pixel_features(batch)))[..., None]], -1)
-            reasons = with_off_subject(reasons, self.off_subject(batch, features))
-            return fitted.calibrator(self.gauge.model.space, clues), reasons
+                features = np.concatenate(
+                    [features, fitted.pixel_probe(flatten(self._pixel_features(batch)))[..., None]], -1
+                )
+            reasons = with_off_subject(reasons, self.off_subject(batch, activations))
+            return fitted.calibrator(self.energy_features.model.space, features), reasons
 
-        return read_in_batches(read_batch, len(pictures), self.gauge.batch_size)
+        return read_in_batches(read_batch, len(pictures), self.energy_features.batch_size)
 
-    def off_subject(self, pictures: Pictures, features: np.ndarray) -> np.ndarray:
-        """By SigLIP if the run has it, and otherwise by the UNet's `features`."""
+    def off_subject(self, pictures: Pictures, activations: np.ndarray) -> np.ndarray:
+        """By SigLIP if the run has it, and otherwise by the UNet's `activations`."""
         if self.fitted.subject_profile:
             return self.fitted.subject_profile.off_subject(normalised(self._pixel_features(pictures)[0][:, 0]))
-        return self._subspace.off_subject(features) if self._subspace else np.zeros(len(pictures), bool)
+        return self.subspace.off_subject(activations) if self.subspace else np.zeros(len(pictures), bool)
 
     def _pixel_features(self, pictures: Pictures) -> list[np.ndarray]:
         return picture_features(self.open_encoders(), pictures, min(self.size))
 
     @functools.cached_property
-    def _subspace(self) -> Subspace | None:
+    def key(self) -> str:
+        """Names cache entries that are computed from the run's examples."""
+        latents = [array_digest(self.fitted.examples.latents)] if self.fitted.examples else []
+        return digest([latents, array_digest(self.fitted.probe.weights), self.backbone.record["loras"]])
+
+    @functools.cached_property
+    def subspace(self) -> Subspace | None:
         """A run of format 1 stores none, so it is fitted to the run's examples, once."""
-        if self.fitted.subspace:
+        if self.fitted.subspace or self.fitted.subject_profile or not self.fitted.examples:
             return self.fitted.subspace
-        latents = self.fitted.examples.latents[:SUBSPACE_EXAMPLES].astype(np.float32)
+        latents, features = self.fitted.examples.latents[:SUBSPACE_EXAMPLES].astype(np.float32), self.energy_features
 
         def write(path: Path) -> None:
-            subspace = Subspace.fit(in_batches(self.gauge.features, latents, size=self.gauge.batch_size))
+            subspace = Subspace.fit(in_batches(features.activations, latents, size=features.batch_size))
             path.write_bytes(serialization.to_bytes(subspace or {}))
 
-        name = digest([array_digest(latents), array_digest(self.fitted.probe.weights), self.backbone.record["loras"]])
-        stored = serialization.msgpack_restore(cached("subspaces", name, write).read_bytes())
+        stored = serialization.msgpack_restore(cached("subspaces", self.key, write).read_bytes())
         return Subspace(**stored) if stored else None

@@ -8,6 +8,7 @@ from jaxtyping import Float
 from scipy.special import expit, logit
 
 from ecdm_jax.concepts import Labels
+from ecdm_jax.encoders.cache import flatten
 from ecdm_jax.readers.interface import Probabilities
 from ecdm_jax.readers.probe import Outputs, Ridge, ridge
 
@@ -50,10 +51,6 @@ class FewLabels:
 
 def _logits(words: Probabilities) -> Outputs:
     return logit(words.clip(3e-4, 1 - 3e-4))
-
-
-def flatten(parts: Parts) -> Float[np.ndarray, "pictures features"]:
-    return np.concatenate([features.reshape(len(features), -1) for features in parts], axis=1)
 
 
 def _joined(parts: Parts, words: Probabilities) -> Float[np.ndarray, "pictures features"]:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.encoders.cache import Pictures
-from ecdm_jax.readers.scoring import Score
+from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.runtime.batching import in_batches
 
 Probabilities = Float[np.ndarray, "pictures concepts"]
@@ -32,7 +32,7 @@ class Record:
     """How far one concept's probability can be trusted: what it was fitted to, and its score on held-out labels."""
 
     basis: Basis
-    score: Score = Score(0, 0, 0, 0, None)  # noqa: RUF009 - frozen
+    score: ConfusionCounts = ConfusionCounts(0, 0, 0, 0, None)  # noqa: RUF009 - frozen
     calibrated: bool = False
 
 

@@ -6,25 +6,27 @@ mask, and its outputs are modelled as Gaussian around a linear function of all t
 echoes other concepts then says nothing about its own.
 """
 
-import dataclasses
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from flax import serialization, struct
 from jaxtyping import Float
 from PIL import Image
 
 from ecdm_jax.data.images import fit
+from ecdm_jax.data.masks import Mask, fill
 from ecdm_jax.energy.inference import Evidence
+from ecdm_jax.readers.calibration import Examples
+from ecdm_jax.readers.energy import EnergyReader
 from ecdm_jax.readers.probe import Probe
 from ecdm_jax.runtime.batching import in_batches
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.editing.canvas import Mask, fill
+from ecdm_jax.runtime.storage import array_digest, cached, digest
 
 FEWEST_EXAMPLES = 16
 
 
-@dataclasses.dataclass(frozen=True)
-class Likelihood:
+class Likelihood(struct.PyTreeNode):
     """outputs ~ N(c @ slopes + offsets[class], inverse of precision). With no class, there is one offset."""
 
     slopes: Float[np.ndarray, "concepts concepts"]
@@ -50,28 +52,37 @@ class Likelihood:
         return Evidence(jnp.asarray(weighted @ (outputs - self.offsets[label])), jnp.asarray(weighted @ self.slopes.T))
 
 
-class VisibleReader:
-    def __init__(self, trained: Trained, mask: Mask) -> None:
-        self.trained = trained
+class MaskedReader:
+    """Reads pictures of which `mask` hides a part. Its fit to `examples` is cached, so each mask is learned once."""
+
+    def __init__(self, reader: EnergyReader, examples: Examples, mask: Mask) -> None:
+        self.backbone, self.energy_features = reader.backbone, reader.energy_features
         # A pixel at the training size is hidden if any of the mask falls in it.
-        self.mask = fit(Image.fromarray(mask).convert("RGB"), trained.size)[..., 0] > 32
-        examples, model = trained.fitted.examples, trained.model
+        self.mask = fit(Image.fromarray(mask).convert("RGB"), reader.size)[..., 0] > 32
         self.usable = len(examples.latents) >= FEWEST_EXAMPLES and not self.mask.all()
         if not self.usable:
             return
+        name = digest([reader.key, *map(array_digest, (examples.classes, *examples.labels, self.mask))])
+        path = cached("masks", name, lambda path: path.write_bytes(serialization.to_bytes(self._fit(examples))))
+        stored = serialization.msgpack_restore(path.read_bytes())
+        self.probe = Probe(**stored["probe"])
+        self.by_class, self.overall = Likelihood(**stored["by_class"]), Likelihood(**stored["overall"])
 
-        def masked_features(latents: np.ndarray) -> np.ndarray:
-            return self._features(trained.backbone.decode(np.asarray(latents, np.float32)).clip(-1, 1))
-
-        features = in_batches(masked_features, examples.latents, size=trained.batch_size(), label="Learning the mask")
-        self.probe, outputs = Probe.fit(features, examples.labels)
+    def _fit(self, examples: Examples) -> dict[str, Any]:
+        model, latents = self.energy_features.model, examples.latents.astype(np.float32)
+        features = in_batches(self._features, latents, size=self.energy_features.batch_size, label="Learning the mask")
+        probe, outputs = Probe.fit(features, examples.labels)
         concepts = np.asarray(model.space.fix(model.constants.means, examples.labels))
-        self.by_class = Likelihood.fit(outputs, concepts, examples.classes, len(model.constants.instructions))
-        self.overall = Likelihood.fit(outputs, concepts, np.zeros_like(examples.classes), 1)
+        return {
+            "probe": probe,
+            "by_class": Likelihood.fit(outputs, concepts, examples.classes, len(model.constants.instructions)),
+            "overall": Likelihood.fit(outputs, concepts, np.zeros_like(examples.classes), 1),
+        }
 
-    def _features(self, pixels: np.ndarray) -> np.ndarray:
-        latents = self.trained.backbone.encode(np.stack([fill(image, self.mask) for image in pixels]))
-        return self.trained.gauge.features(latents)
+    def _features(self, latents: np.ndarray) -> np.ndarray:
+        """The examples are stored as latents, so every picture is masked after a round trip through the autoencoder."""
+        masked = np.stack([fill(image, self.mask) for image in self.backbone.decode(latents).clip(-1, 1)])
+        return self.energy_features.activations(self.backbone.encode(masked))
 
     def __call__(
         self, pixels: Float[np.ndarray, "batch rows columns 3"], labels: list[int | None]
@@ -79,5 +90,5 @@ class VisibleReader:
         """`pixels` are at the training size, with nothing left of what was under the mask."""
         if not self.usable:
             return [None] * len(pixels)
-        pairs = zip(self.probe(self._features(pixels)), labels, strict=True)
+        pairs = zip(self.probe(self._features(self.backbone.encode(pixels))), labels, strict=True)
         return [self.overall.evidence(x, 0) if y is None else self.by_class.evidence(x, y) for x, y in pairs]

@@ -14,7 +14,7 @@ from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.energy import EnergyReader, encode_and_screen
 from ecdm_jax.readers.interface import Probabilities, Reading, Record, read_in_batches, with_off_subject
-from ecdm_jax.readers.scoring import Score
+from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.runtime.batching import in_batches
 
 SCORED_EXAMPLES = 64
@@ -45,13 +45,13 @@ class MatchingReader:
         if not self.default:
             return [Record("labels")] * len(self.vocabulary.concepts)
         bases = [record.basis for record in self.default.records()]
-        if not measure:
-            return [Record(basis) for basis in bases]
         examples, chosen = self.default.fitted.examples, slice(SCORED_EXAMPLES)
+        if not (measure and examples):
+            return [Record(basis) for basis in bases]
         latents = examples.latents[chosen].astype(np.float32)
         match = self._matcher([self.class_prompts[label] for label in examples.classes[chosen]])
         readings = in_batches(match, latents, np.arange(len(latents)), size=self.batch_size, label="Scoring the reader")
-        scores = Score.per_concept(readings, Labels(*(part[chosen] for part in examples.labels)))
+        scores = ConfusionCounts.per_concept(readings, Labels(*(part[chosen] for part in examples.labels)))
         return [Record(basis, score) for basis, score in zip(bases, scores, strict=True)]
 
     def read(self, pictures: Pictures, prompts: Sequence[str] | None = None) -> Reading:
@@ -62,7 +62,7 @@ class MatchingReader:
             latents, reasons = encode_and_screen(self.backbone, self.size, batch)
             if self.default:
                 reasons = with_off_subject(
-                    reasons, self.default.off_subject(batch, self.default.gauge.features(latents))
+                    reasons, self.default.off_subject(batch, self.default.energy_features.activations(latents))
                 )
             return match(latents, rows), reasons
 
@@ -73,11 +73,11 @@ class MatchingReader:
         distinct, choices = np.unique(prompts, return_inverse=True)
         contexts = self.inspected.embed([*map(str, distinct), self.negative_prompt])
         ours, theirs = Diffusion.of(self.backbone), Diffusion.of(self.inspected)
-        path = ours.schedule.path(self.steps)
+        timesteps = ours.schedule.timesteps(self.steps)
 
         def match(latents: np.ndarray, rows: np.ndarray) -> Probabilities:
             texts = contexts[choices[rows]], contexts[-1:]
-            return read_by_matching(self.model, ours, theirs, latents, *texts, path, self.null_text_steps)
+            return read_by_matching(self.model, ours, theirs, latents, *texts, timesteps, self.null_text_steps)
 
         return match
 

@@ -15,7 +15,7 @@ from ecdm_jax.errors import InputError
 from ecdm_jax.readers.few_labels import FewLabels
 from ecdm_jax.readers.interface import WHAT_IT_SHOWS, Reading, Record, read_in_batches, with_off_subject
 from ecdm_jax.readers.outliers import SubjectProfile
-from ecdm_jax.readers.scoring import Score
+from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.readers.screening import Screen
 from ecdm_jax.readers.words import Words, at_most_one
 from ecdm_jax.runtime.batching import in_batches
@@ -72,7 +72,7 @@ class PixelReader:
         embeddings = normalised(parts[0][:, 0])
         self._fit = FewLabels.fit(parts, self.words(embeddings), labels)
         self._profile = None if self.words.subject else SubjectProfile.fit(self.words.encoder, embeddings)
-        scores = Score.per_concept(self._fit.held_out, Labels(labels.values, (labels.known.T & fair).T))
+        scores = ConfusionCounts.per_concept(self._fit.held_out, Labels(labels.values, (labels.known.T & fair).T))
         calibrated = (present + absent >= ENOUGH_TO_CALIBRATE) & (fewest >= ENOUGH_OF_EACH)
         self.method = "labels"
         self._records = [

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ecdm_jax.data.label_tables import UNCERTAIN
-from ecdm_jax.tasks.results import Interpretation
+from ecdm_jax.readers.results import Interpretation
 
 SHOWN, SUGGESTED = 4, 16
 
@@ -24,14 +24,14 @@ def worth_labelling(results: Sequence[Interpretation], labelled: Collection[Path
     """Files that have no label yet, each with the reason for choosing it.
 
     Half are those on which the reader is least sure, which teach it most. The others are drawn at random, because
-    only those can measure its accuracy. With no labels yet, all are: the words' doubts mean little.
+    only those can measure its accuracy. With no labels yet, all are: the words' uncertainties mean little.
     """
     files = {x.image.resolve(): x for x in results if isinstance(x.image, Path) and not x.abstained}
     paths = [path for path in files if path not in labelled]
     chosen: dict[Path, str] = {}
     if labelled and paths:
-        doubt = np.abs(np.array([list(files[path].concepts.values()) for path in paths]) - 0.5)
-        in_turn = dict.fromkeys(doubt.argsort(0, kind="stable")[:SUGGESTED].ravel())  # each concept's hardest first
+        margin = np.abs(np.array([list(files[path].concepts.values()) for path in paths]) - 0.5)
+        in_turn = dict.fromkeys(margin.argsort(0, kind="stable")[:SUGGESTED].ravel())  # each concept's hardest first
         chosen = {paths[row]: UNCERTAIN for row in list(in_turn)[: SUGGESTED // 2]}
     shuffled = (paths[row] for row in np.random.default_rng(len(labelled)).permutation(len(paths)))
     return chosen | dict.fromkeys(

@@ -27,7 +27,7 @@ def exact_interval(count: float, total: int, tail: float) -> Interval:
 
 
 @dataclasses.dataclass(frozen=True)
-class Score:
+class ConfusionCounts:
     """A reader's record on one concept: held-out images by true label and by reading. Rates are None with no images."""
 
     hits: int
@@ -37,7 +37,7 @@ class Score:
     auroc: float | None
 
     @classmethod
-    def per_concept(cls, probabilities: Probabilities, labels: Labels) -> list["Score"]:
+    def per_concept(cls, probabilities: Probabilities, labels: Labels) -> list["ConfusionCounts"]:
         scores = []
         for column, values, known in zip(probabilities.T, labels.values.T, labels.known.T, strict=True):
             truth, said = values[known] > 0.5, column[known] > 0.5

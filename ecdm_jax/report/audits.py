@@ -6,12 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ecdm_jax.audit.results import Audit, Rate
 from ecdm_jax.data.images import read_image
 from ecdm_jax.errors import InputError, first_line
 from ecdm_jax.report.records import drawn_name, record
 from ecdm_jax.report.tables import Table
 from ecdm_jax.runtime.outputs import save_csv, save_image, save_json
-from ecdm_jax.tasks.results import Audit, Intervention, Rate
+from ecdm_jax.tasks.results import Intervention
 
 SAMPLE_FIELDS = (
     "image",
@@ -58,7 +59,7 @@ def rates_table(audit: Audit) -> Table:
     return Table.of(title, ("class", "pictures", *audit.reader), lines)
 
 
-def trust_table(audit: Audit) -> Table:
+def reader_table(audit: Audit) -> Table:
     source = {True: "images that you checked", False: "held-out images of the run's data"}
     rows = (
         (name, x.accuracy, x.majority, f"{x.images} {source[x.verified]}" + ", model-labelled" * (x.basis != "labels"))
@@ -98,7 +99,7 @@ def write_audit(audit: Audit, corrected: list[tuple[Rate, Intervention]], folder
     content = {
         "by_class": by_class,
         "findings": findings_table(audit),
-        "trust": trust_table(audit),
+        "accuracy": reader_table(audit),
         "corrected": corrected,
     }
     pages.save_page("audit", folder / "audit.html", audit=audit, **content)
@@ -123,7 +124,7 @@ def _save_summary(audit: Audit, samples: list[dict[str, Any]], folder: Path) -> 
         "findings": [record(rate) for rate in audit.findings],
         "cannot_tell": [record(rate) for rate in audit.cannot_tell],
         **{name: value for name, value in vars(audit).items() if name not in ("rates", "samples")},
-        "reader": {name: dataclasses.asdict(trust) for name, trust in audit.reader.items()},
+        "reader": {name: dataclasses.asdict(accuracy) for name, accuracy in audit.reader.items()},
         "rates": [record(rate) for rate in audit.rates],
         "skipped": [{"image": x["image"], "reason": x["abstained"]} for x in samples if x["abstained"]],
     }

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ecdm_jax.data.label_tables import CHOSEN_AS
+from ecdm_jax.readers.results import Interpretation
 from ecdm_jax.readers.review import extremes, worth_labelling
 from ecdm_jax.report.tables import Table
 from ecdm_jax.runtime.outputs import save_csv
-from ecdm_jax.tasks.results import Interpretation
 
 MOST_CONCEPTS = 64  # whose pictures a report shows
 

@@ -12,9 +12,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from ecdm_jax.audit.results import Audit
 from ecdm_jax.data.images import Source, read_image
+from ecdm_jax.readers.results import Diagnosis, Interpretation
 from ecdm_jax.report.heat import overlays
-from ecdm_jax.tasks.results import Audit, Diagnosis, Generated, Imputation, Interpretation, Intervention
+from ecdm_jax.tasks.results import Generated, Imputation, Intervention
 
 SEEN, EXPECTED, WRONG = "#2b6cb0", "#c5ccd6", "#c53030"
 MOST_IMAGES, MOST_CONCEPTS, COLUMNS = 16, 16, 8
@@ -103,7 +105,11 @@ def edits(results: Sequence[Intervention], sweep: str | None = None) -> Figure:
         changes = [f"+ {name}" for name in sorted(wanted - before)] + [f"- {name}" for name in sorted(before - wanted)]
         _show(above, result.source, result.class_name or "input")
         _show(
-            below, result.image, "edited" if result.took else "did not take", changes, "black" if result.took else WRONG
+            below,
+            result.image,
+            "edited" if result.succeeded else "did not take",
+            changes,
+            "black" if result.succeeded else WRONG,
         )
     return figure
 

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from ecdm_jax.data.images import fit, read_image, resample
-from ecdm_jax.tasks.results import Diagnosis, Interpretation
+from ecdm_jax.readers.results import Diagnosis, Interpretation
 
 SIDE, MOST = 256, 12
 GLOW = np.array([255, 70, 0])

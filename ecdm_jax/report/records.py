@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ecdm_jax.data.images import safe_name
-from ecdm_jax.tasks.results import Diagnosis, Intervention
+from ecdm_jax.readers.results import Diagnosis
+from ecdm_jax.tasks.results import Intervention
 
 
 def record(result: Any, image: Path | None = None) -> dict[str, Any]:
@@ -15,7 +16,8 @@ def record(result: Any, image: Path | None = None) -> dict[str, Any]:
         pairs = [dataclasses.asdict(pair) | {"chance": pair.chance} for pair in result.disagreements]
         fields |= {"wrong": result.wrong, "disagreements": pairs}
     if isinstance(result, Intervention):
-        fields |= {"took": result.took, "missed": result.missed}
+        fields |= {"succeeded": result.succeeded, "failed": result.failed}
+        fields |= {"took": result.succeeded, "missed": result.failed}  # their former names
     if "source" in fields:
         fields["source"] = str(fields["source"])
     if maps := fields.pop("heat_maps", None):

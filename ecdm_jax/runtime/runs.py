@@ -11,7 +11,7 @@ from typing import Any
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.config import Config, ECBMConfig
 from ecdm_jax.errors import InputError, first_line
-from ecdm_jax.runtime.storage import whole
+from ecdm_jax.runtime.storage import atomic_write
 
 FORMAT = 2
 RUNS = Path("runs")
@@ -61,7 +61,7 @@ class Run:
             "data": self.data,
         }
         self.folder.mkdir(parents=True, exist_ok=True)
-        with whole(self.folder / "run.json") as scratch:
+        with atomic_write(self.folder / "run.json") as scratch:
             scratch.write_text(json.dumps(stored, indent=2) + "\n")
 
     def _checkpoint(self, name: int | str) -> Path:
@@ -123,7 +123,7 @@ class Run:
         """Drop what was logged after `step`, as training is about to repeat it."""
         path = self.folder / "metrics.jsonl"
         lines = re.findall(r'^(\{"step": (\d+),.*\}\n)', path.read_text(), re.MULTILINE) if path.exists() else []
-        with whole(path) as scratch:
+        with atomic_write(path) as scratch:
             scratch.write_text("".join(line for line, logged in lines if int(logged) <= step))
 
 

@@ -34,7 +34,7 @@ def file_digest(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def whole(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which takes the place of `path` only if the block finishes."""
     scratch = path.with_name(f"partial-{path.name}")
     shutil.rmtree(scratch, ignore_errors=True)
@@ -59,6 +59,6 @@ def cached(kind: str, name: str, build: Callable[[Path], object]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if not path.exists():
-            with whole(path) as scratch:
+            with atomic_write(path) as scratch:
                 build(scratch)
     return path

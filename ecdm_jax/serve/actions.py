@@ -50,7 +50,7 @@ class Actions:
         if class_name is None:
             raise InputError("Choose a class first: the image is corrected to what that class expects.")
         (result,) = self.model.intervene(_given(path), class_name)
-        line = "The edit took." if result.took else f"The edit did not take for {', '.join(result.missed)}."
+        line = "The edit took." if result.succeeded else f"The edit did not take for {', '.join(result.failed)}."
         return enlarged(result.image), line if result.changes else "There was nothing to correct."
 
     def impute(

@@ -1,18 +1,23 @@
 """Which concepts does a model get wrong? Draw many images, read them, and test each rate."""
 
 import dataclasses
+from itertools import chain
 from pathlib import Path
 
-from ecdm_jax.audit.findings import Group, assess, compare
-from ecdm_jax.audit.verification import checked_scores, revised
+from ecdm_jax.audit.decisions import compare, decide
+from ecdm_jax.audit.readings import Readings
+from ecdm_jax.audit.results import Audit, ReaderAccuracy
+from ecdm_jax.audit.sources import ExistingPictures
+from ecdm_jax.audit.verification import revised
 from ecdm_jax.config.data import concept_prompt
 from ecdm_jax.data.images import images_by_class
 from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.errors import InputError
-from ecdm_jax.tasks.concepts import Instruction, concepts
-from ecdm_jax.tasks.debug import diagnose
-from ecdm_jax.tasks.interpret import Inspection
-from ecdm_jax.tasks.results import Audit, Interpretation, Probabilities, Trust
+from ecdm_jax.readers.interface import Record
+from ecdm_jax.readers.results import Interpretation, Probabilities, diagnose
+from ecdm_jax.tasks.common.inspection import Inspection
+from ecdm_jax.tasks.common.instruction import Instruction
+from ecdm_jax.tasks.concepts import concepts
 
 ADHERENCE = 0.9  # a concept that is asked for by name should appear at least this often
 
@@ -37,31 +42,26 @@ def audit(inspection: Inspection, scope: Scope, against: Inspection | None, agai
     counts = [len(paths) for paths in files.values()] or [scope.count] * len(cases)
     for seed in (scope.seed, against_seed):
         check_draws(sum(counts), seed)
-    checked = checked_scores(inspection, scope.verify) if scope.verify else {}
-    records = dict(zip(vocabulary.concepts, inspection.reader.records(measure=True), strict=True))
-    held_out = {name: record.score for name, record in records.items()}
-    scores = {name: revised(score, checked[name]) if name in checked else score for name, score in held_out.items()}
+    checked = inspection.score_on(scope.verify) if scope.verify else {}
+    held_out = dict(zip(vocabulary.concepts, inspection.reader.records(measure=True), strict=True))
+    records = held_out | {name: Record("labels", revised(held_out[name].score, x)) for name, x in checked.items()}
     instructions = [y for (y, _), count in zip(cases, counts, strict=True) for _ in range(count)]
+    expectations = [expected for _, expected in cases]
 
-    def grouped(readings: list[Interpretation]) -> list[Group]:
+    def grouped(results: list[Interpretation]) -> list[Readings]:
         return [
-            (y.class_name(trained), expected, readings[sum(counts[:i]) :][: counts[i]])
-            for i, (y, expected) in enumerate(cases)
+            Readings(y.class_name(trained), results[sum(counts[:i]) :][: counts[i]]) for i, (y, _) in enumerate(cases)
         ]
 
     if files:
-        given = inspection.interpret([path for paths in files.values() for path in paths], instructions)
-        groups = grouped([dataclasses.replace(reading, index=index) for index, reading in enumerate(given)])
+        groups = grouped(inspection.interpret_from(ExistingPictures(list(chain(*files.values()))), instructions))
     else:
         groups = grouped(inspection.draw_and_interpret(instructions, scope.seed))
     if against:
-        rates = compare(
-            vocabulary, [*scores.values()], groups, grouped(against.draw_and_interpret(instructions, against_seed))
-        )
+        others = grouped(against.draw_and_interpret(instructions, against_seed))
+        rates = compare(vocabulary, records, groups, others, expectations)
     else:
-        rates = assess(vocabulary, [*scores.values()], groups, ADHERENCE if scope.adherence else 0.5)
-    by_words = {name for name, record in records.items() if record.basis != "labels" and name not in checked}
-    rates = [dataclasses.replace(rate, basis="words") if rate.concept in by_words else rate for rate in rates]
+        rates = decide(vocabulary, records, groups, expectations, ADHERENCE if scope.adherence else 0.5)
     expected = {(rate.class_name, rate.concept): rate.expected or 0.0 for rate in rates}
     return Audit(
         model=str(scope.images) if files else inspection.model.name,
@@ -72,11 +72,15 @@ def audit(inspection: Inspection, scope: Scope, against: Inspection | None, agai
         steps=inspection.sampling.steps,
         guidance=inspection.sampling.guidance,
         reader={
-            name: Trust.of(s, "labels" if name in checked else records[name].basis, verified=name in checked)
-            for name, s in (held_out | checked).items()
+            name: ReaderAccuracy.of(checked.get(name, record.score), record.basis, verified=name in checked)
+            for name, record in records.items()
         },
         rates=rates,
-        samples=[diagnose(x, {c: expected[y, c] for c in asked}) for y, asked, readings in groups for x in readings],
+        samples=[
+            diagnose(result, {name: expected[group.class_name, name] for name in asked})
+            for group, asked in zip(groups, expectations, strict=True)
+            for result in group.results
+        ],
     )
 
 

@@ -1,114 +1,12 @@
-"""p(c | y): which concepts go with an instruction, given any that are set (Eq. 11 and 18)."""
+"""p(c | y): which concepts go with a class or a prompt, given any that are set."""
 
-import dataclasses
-import logging
-from typing import Any
-
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int, Key
-from scipy.special import logsumexp, softmax
-
-from ecdm_jax.concepts import Labels, Settings
-from ecdm_jax.config.data import fill_template
-from ecdm_jax.energy.inference import Evidence, Question, descend, weighted_vectors
-from ecdm_jax.errors import InputError
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.results import Result
-
-log = logging.getLogger(__name__)
-
-CHAINS, FEWEST_CHAINS = 1024, 64  # in all, and for each class
+from ecdm_jax.concepts import Settings
+from ecdm_jax.readers.results import Result
+from ecdm_jax.tasks.common.instruction import Instruction, infer
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
 
-@dataclasses.dataclass(frozen=True)
-class Instruction:
-    """y in the paper: a class, a free prompt, or neither, which stands for all classes in their training shares."""
-
-    label: int | None = None
-    prompt: str | None = None
-
-    @classmethod
-    def of(cls, trained: Trained, class_name: str | None = None, prompt: str | None = None) -> "Instruction":
-        if class_name is not None and prompt is not None:
-            raise InputError("Give a class or a prompt, not both.")
-        if class_name is not None:
-            return cls(trained.vocabulary.class_index(class_name))
-        return cls(None if prompt is None else trained.vocabulary.class_in(prompt), prompt)
-
-    def class_name(self, trained: Trained) -> str | None:
-        return None if self.label is None else trained.vocabulary.classes[self.label]
-
-    def text(self, trained: Trained, template: str | None = None) -> str:
-        """The prompt for a text-to-image model."""
-        if self.prompt is not None:
-            return self.prompt
-        return fill_template(template or trained.config.data.prompt_template, self.class_name(trained) or "")
-
-
-@dataclasses.dataclass(frozen=True)
-class Distribution:
-    """Weighted concept vectors, each with the class that it was drawn for."""
-
-    vectors: Float[np.ndarray, "count concepts"]
-    weights: Float[np.ndarray, " count"]
-    labels: Int[np.ndarray, " count"]  # -1 for no class
-    marginals: Float[np.ndarray, " concepts"]
-
-    def pick(self, keys: Key[Array, " batch"]) -> Int[np.ndarray, " batch"]:
-        """One independent draw for each key, as an index."""
-        dice = np.asarray(jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 2**31 - 1)))(keys))
-        cumulative = np.cumsum(self.weights)
-        return np.searchsorted(cumulative, dice * cumulative[-1], side="right")
-
-
-def question(
-    trained: Trained, instruction: Instruction, settings: Labels, evidence: Evidence | None = None
-) -> Question:
-    """For one class or one prompt."""
-    constants = trained.model.constants
-    if instruction.label is None and instruction.prompt is not None and trained.vocabulary.classes:
-        log.warning("The prompt names none of the run's classes, so its concepts are extrapolated from its embedding.")
-        pooled = constants.prototypes.reshape(-1, len(constants.means))
-        prototypes = pooled[np.linspace(0, len(pooled) - 1, constants.prototypes.shape[1]).astype(int)]
-        return Question(jnp.asarray(trained.backbone.pool([instruction.prompt])[0]), prototypes, settings, evidence)
-    label = instruction.label or 0
-    return Question(constants.instructions[label], constants.prototypes[label], settings, evidence)
-
-
-def infer(
-    trained: Trained, instruction: Instruction, settings: Labels, evidence: Evidence | None = None
-) -> Distribution:
-    """With no instruction, each class counts by p(y) p(settings, evidence | y)."""
-    model, key = trained.model, jax.random.key(0)
-    options, shares = [instruction], np.ones(1)
-    if instruction == Instruction() and trained.vocabulary.classes:
-        shares = np.asarray(model.constants.class_shares)
-        options = [Instruction(label) for label in range(len(shares))]
-    chains = max(CHAINS // len(options), FEWEST_CHAINS)
-    conditioned = settings.known.any() or evidence is not None
-
-    parts: list[tuple[Any, ...]] = []
-    for option, share in zip(options, shares, strict=True):
-        asked = question(trained, option, settings, evidence)
-        if trained.config.inference.concepts == "descent":
-            marginals = np.asarray(descend(model, asked))
-            vectors, log_weights = marginals[None], np.zeros(1)
-        else:
-            vectors, log_weights, marginals = jax.device_get(weighted_vectors(model, asked, key, chains))
-            free = log_weights
-            if conditioned and len(options) > 1:
-                free = weighted_vectors(model, question(trained, option, trained.vocabulary.settings()), key, chains)[1]
-            log_weights = log_weights.astype(float) - logsumexp(free)
-        label = -1 if option.label is None else option.label
-        parts.append((vectors, log_weights + np.log(share), np.full(len(vectors), label), marginals[None]))
-    pooled, scores, labels, rates = (np.concatenate(column) for column in zip(*parts, strict=True))
-    marginals = softmax([logsumexp(part[1]) for part in parts]) @ rates
-    return Distribution(pooled, softmax(scores), labels, marginals.clip(0, 1).round(7))
-
-
-def concepts(trained: Trained, instruction: Instruction, settings: Settings) -> Result:
+def concepts(trained: LoadedRun, instruction: Instruction, settings: Settings) -> Result:
     marginals = infer(trained, instruction, trained.vocabulary.settings(settings)).marginals
     named = trained.vocabulary.named(marginals)
     return Result(class_name=instruction.class_name(trained), concepts=named, variant=trained.config.variant)

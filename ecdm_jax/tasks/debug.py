@@ -3,22 +3,15 @@
 from collections.abc import Sequence
 
 from ecdm_jax.errors import InputError
-from ecdm_jax.tasks.concepts import Instruction, concepts
-from ecdm_jax.tasks.interpret import Inspection, Picture, interpret
-from ecdm_jax.tasks.results import Diagnosis, Disagreement, Interpretation, Probabilities
-
-UNLIKELY = 0.15  # a class that shows something more often than this merely varies
-
-
-def disagreements(observed: Probabilities, expected: Probabilities, unlikely: float = UNLIKELY) -> list[Disagreement]:
-    pairs = (Disagreement(name, observed[name], expected[name]) for name in expected)
-    return sorted((pair for pair in pairs if pair.chance < unlikely), key=lambda pair: -pair.gap)
-
-
-def diagnose(reading: Interpretation, expected: Probabilities, unlikely: float = UNLIKELY) -> Diagnosis:
-    """Nothing is flagged in an image on which the reader abstained."""
-    flagged = [] if reading.abstained else disagreements(reading.concepts, expected, unlikely)
-    return Diagnosis(**vars(reading), expected=expected, disagreements=flagged)
+from ecdm_jax.readers.results import (
+    Diagnosis,
+    Picture,
+    diagnose,
+)
+from ecdm_jax.tasks.common.inspection import Inspection
+from ecdm_jax.tasks.common.instruction import Instruction
+from ecdm_jax.tasks.concepts import concepts
+from ecdm_jax.tasks.interpret import interpret
 
 
 def debug(

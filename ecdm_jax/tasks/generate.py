@@ -8,22 +8,22 @@ from jaxtyping import Array, Float
 from ecdm_jax.concepts import Labels, Settings
 from ecdm_jax.config import Sampling
 from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.diffusion.sampler import Painter, check_draws
+from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.diffusion.sampling import draw_noise, example_keys
 from ecdm_jax.energy.concept import concept_energy
-from ecdm_jax.energy.inference import Question, minimise
+from ecdm_jax.energy.inference import Query, minimise
 from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.progress import progress
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.concepts import Instruction, infer, question
+from ecdm_jax.tasks.common.instruction import Instruction, infer, query
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.tasks.results import Generated
 
 JOINT_STEPS, JOINT_RATE, JOINT_TIMESTEPS = 16, 0.4, 4
 
 
 def generate(
-    trained: Trained,
+    trained: LoadedRun,
     instruction: Instruction,
     settings: Settings,
     count: int,
@@ -38,15 +38,15 @@ def generate(
         raise InputError(f"The number of rounds is {rounds}, but must be at least 1.")
     fixed, indices = trained.vocabulary.settings(settings), np.arange(count)
     shape = None if size == (None, None) else trained.backbone.image_size(*size)
-    painter = Painter.of(trained, sampling, seed, shape)
+    sampler = trained.sampler(sampling, seed, shape)
     distribution = infer(trained, instruction, fixed)
     picks = distribution.pick(example_keys(seed, jnp.asarray(indices)))
     vectors = distribution.vectors[picks]
     instructions = [instruction if label < 0 else Instruction(int(label)) for label in distribution.labels[picks]]
-    latents = painter.from_concepts(trained, vectors, indices)
+    latents = trained.latents_with(sampler, vectors, indices)
     for _ in range(rounds - 1):
         vectors = _reconsider(trained, instructions, fixed, latents, vectors, seed)
-        latents = painter.from_concepts(trained, vectors, indices)
+        latents = trained.latents_with(sampler, vectors, indices)
     return [
         Generated(
             image=image,
@@ -56,12 +56,12 @@ def generate(
             index=index,
             variant=trained.config.variant,
         )
-        for index, image in enumerate(painter.pictures(latents))
+        for index, image in enumerate(sampler.pictures(latents))
     ]
 
 
 def _reconsider(
-    trained: Trained,
+    trained: LoadedRun,
     instructions: list[Instruction],
     fixed: Labels,
     latents: np.ndarray,
@@ -69,12 +69,12 @@ def _reconsider(
     seed: int,
 ) -> np.ndarray:
     model, found = trained.model, []
-    questions = {instruction: question(trained, instruction, fixed) for instruction in set(instructions)}
+    queries = {instruction: query(trained, instruction, fixed) for instruction in set(instructions)}
     with progress("Inferring concepts again", len(latents)) as advance:
         for index, instruction in enumerate(instructions):
             keys = example_keys(seed, jnp.array([index]))
             arrays = jax.device_put((latents[index], vectors[index]))
-            found.append(minimise_joint(model, trained.diffusion, questions[instruction], *arrays, keys))
+            found.append(minimise_joint(model, trained.diffusion, queries[instruction], *arrays, keys))
             advance(1)
     relaxed = jnp.stack(found)
     if trained.config.inference.concepts == "sample":
@@ -86,7 +86,7 @@ def _reconsider(
 def minimise_joint(
     model: ConceptModel,
     diffusion: Diffusion,
-    asked: Question,
+    asked: Query,
     latent: Float[Array, "height width channels"],
     start: Float[Array, " concepts"],
     keys: Array,

@@ -1,5 +1,6 @@
 """p(hidden part, c | visible part, y): infer the concepts, then fill the mask with them (Sec. 3.6, Eq. 19)."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,24 +9,28 @@ import numpy as np
 from jaxtyping import Array
 from PIL import Image
 
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.concepts import Labels, Settings
 from ecdm_jax.config import Sampling
 from ecdm_jax.data.images import fit, read_image, resample, to_image, to_values
+from ecdm_jax.data.masks import Mask, fill, paste
 from ecdm_jax.diffusion.denoiser import Context, Diffusion
 from ecdm_jax.diffusion.editing import inpaint
 from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.diffusion.sampling import example_keys
 from ecdm_jax.energy.model import ConceptModel
-from ecdm_jax.readers.masked import VisibleReader
+from ecdm_jax.readers.masked import MaskedReader
+from ecdm_jax.readers.results import Picture
 from ecdm_jax.runtime.jit import per_image
 from ecdm_jax.runtime.progress import progress
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.concepts import Instruction, infer
-from ecdm_jax.tasks.editing.canvas import Mask, canvas_batches, canvas_size, fill, latent_region, paste
-from ecdm_jax.tasks.interpret import Picture
+from ecdm_jax.tasks.common.instruction import Instruction, infer
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
+from ecdm_jax.tasks.editing.canvas import canvas_batches, canvas_size, latent_region
 from ecdm_jax.tasks.results import Imputation
 
-PULL = 1.0  # how hard the visible part pulls on the hidden one; see `inpaint`
+log = logging.getLogger(__name__)
+
+RECONSTRUCTION_WEIGHT = 1.0  # how strongly the visible part steers the hidden one; see `inpaint`
 
 
 @per_image("known", "context", "examples", stored=True)
@@ -34,18 +39,20 @@ def inpaint_latents(
     known: Array,
     context: Context,
     away_from: Context,
-    path: Array,
+    timesteps: Array,
     seed: Any,
     examples: Array,
     region: Array,
     guidance: Any,
 ) -> Array:
-    denoise = diffusion.guided(context, away_from, guidance)
-    return inpaint(denoise, diffusion.schedule, known, path, example_keys(seed, examples), region, PULL)
+    denoise = diffusion.guided(Conditioning(context), Conditioning(away_from), guidance)
+    return inpaint(
+        denoise, diffusion.schedule, known, timesteps, example_keys(seed, examples), region, RECONSTRUCTION_WEIGHT
+    )
 
 
 def fill_in(
-    trained: Trained,
+    trained: LoadedRun,
     visible: list[np.ndarray],
     mask: Mask,
     contexts: tuple[Any, Any],
@@ -56,8 +63,8 @@ def fill_in(
     """One batch. `contexts` are each image's own, and the one that guidance points away from."""
     backbone, size = trained.backbone, canvas_size(trained, *mask.shape)
     known = backbone.encode(np.stack([resample(values, size) for values in visible]))
-    path, region = trained.diffusion.schedule.path(sampling.steps), latent_region(mask, known.shape[1:])
-    how = path, seed, examples, region, float(sampling.guidance)
+    timesteps, region = trained.diffusion.schedule.timesteps(sampling.steps), latent_region(mask, known.shape[1:])
+    how = timesteps, seed, examples, region, float(sampling.guidance)
     patches = backbone.decode(inpaint_latents(trained.diffusion, known, *map(np.asarray, contexts), *how))
     return [to_image(paste(old, resample(new, mask.shape), mask)) for old, new in zip(visible, patches, strict=True)]
 
@@ -71,8 +78,17 @@ def _contrast(model: ConceptModel, settings: Labels) -> Array:
     return model.context(jnp.where(model.space.free & settings.known, 1 - settings.values, contrast)[None])
 
 
+def _masked_reader(trained: LoadedRun, mask: Mask) -> MaskedReader | None:
+    if not trained.config.inference.read_visible:
+        return None
+    if not (examples := trained.fitted.examples):
+        log.warning("This run was exported without its examples, so the concepts come from the class and --set alone.")
+        return None
+    return MaskedReader(trained.reader, examples, mask)
+
+
 def impute(
-    trained: Trained,
+    trained: LoadedRun,
     images: Sequence[Picture],
     mask: Mask,
     instructions: Sequence[Instruction],
@@ -84,7 +100,7 @@ def impute(
     check_draws(len(images), seed)
     vocabulary, fixed = trained.vocabulary, trained.vocabulary.settings(settings)
     batches, away_from = list(canvas_batches(trained, images, mask)), _contrast(trained.model, fixed)
-    read_visible = VisibleReader(trained, mask) if trained.config.inference.read_visible else None
+    read_visible = _masked_reader(trained, mask)
     results: list[Imputation] = []
     with progress("Filling", len(images)) as advance:
         for _, indices, count in batches:  # one mask means one size, so the batches are in input order

@@ -9,21 +9,23 @@ from jaxtyping import Float
 from PIL import Image
 
 from ecdm_jax.concepts import Labels, Settings
-from ecdm_jax.diffusion.sampler import Painter, check_draws
+from ecdm_jax.data.masks import Mask
+from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.diffusion.sampling import example_keys
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.errors import InputError
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.concepts import Instruction, concepts, infer
-from ecdm_jax.tasks.debug import disagreements
-from ecdm_jax.tasks.editing.canvas import Mask, canvas_batches
+from ecdm_jax.readers.results import Picture, disagreements
+from ecdm_jax.tasks.common.inspection import Inspection
+from ecdm_jax.tasks.common.instruction import Instruction, infer
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
+from ecdm_jax.tasks.concepts import concepts
+from ecdm_jax.tasks.editing.canvas import canvas_batches
 from ecdm_jax.tasks.editing.editor import Editor
-from ecdm_jax.tasks.interpret import Inspection, Picture
 from ecdm_jax.tasks.results import SWEEP, Intervention
 
 Vector = Float[np.ndarray, " concepts"]
 
-GUIDANCE_LADDER = (1.5, 3.0, 5.0)  # an edit that does not read back is tried again on the next rung
+GUIDANCE_SCALES = (1.5, 3.0, 5.0)  # an edit that does not read back is tried again on the next rung
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,15 +81,13 @@ def intervene(
                 target = _keep_the_rest(trained, y, reading, changes)
             plans.append(Plan(example, y, reading, changes, target))
     if options.regenerate:
-        painter = Painter.of(trained, inspection.sampling, options.seed)
+        sampler = trained.sampler(inspection.sampling, options.seed)
         vectors, examples = np.stack([p.target for p in plans]), np.array([p.example for p in plans])
-        return _read_back(
-            inspection, images, plans, painter.pictures(painter.from_concepts(trained, vectors, examples))
-        )
+        return _read_back(inspection, images, plans, sampler.pictures(trained.latents_with(sampler, vectors, examples)))
     return _edit(inspection, images, plans, options)
 
 
-def _requests(trained: Trained, settings: Settings, sweep: str | None) -> list[Labels] | None:
+def _requests(trained: LoadedRun, settings: Settings, sweep: str | None) -> list[Labels] | None:
     """The changes that the user asked of an image."""
     vocabulary = trained.vocabulary
     fixed = vocabulary.settings(settings)
@@ -98,11 +98,11 @@ def _requests(trained: Trained, settings: Settings, sweep: str | None) -> list[L
     return [vocabulary.settings(_named(trained, fixed) | {sweep: value}) for value in SWEEP]
 
 
-def _named(trained: Trained, labels: Labels) -> dict[str, float]:
+def _named(trained: LoadedRun, labels: Labels) -> dict[str, float]:
     return {trained.vocabulary.concepts[k]: float(labels.values[k]) for k in np.flatnonzero(labels.known)}
 
 
-def _corrections(trained: Trained, instruction: Instruction, reading: Vector) -> Labels:
+def _corrections(trained: LoadedRun, instruction: Instruction, reading: Vector) -> Labels:
     """Step 1 of Sec. 3.5: turn round each concept that the class makes unlikely."""
     vocabulary = trained.vocabulary
     flagged = disagreements(vocabulary.named(reading), concepts(trained, instruction, ()).concepts)
@@ -116,26 +116,26 @@ def _corrections(trained: Trained, instruction: Instruction, reading: Vector) ->
     return vocabulary.deduce(changes)
 
 
-def _keep_the_rest(trained: Trained, instruction: Instruction, reading: Vector, changes: Labels) -> Vector:
-    """Concepts outside the changed traits stay as read. Where a group's concept gives way, Eq. 18 picks its heir."""
+def _keep_the_rest(trained: LoadedRun, instruction: Instruction, reading: Vector, changes: Labels) -> Vector:
+    """Other concepts stay as they were read. If a group's concept is turned off, Eq. 18 picks its replacement."""
     space = ConceptSpace.of(trained.vocabulary)
     present = np.asarray(space.harden(jnp.asarray(reading)))
     touched = space.together @ changes.known
     vacated = (space.together @ (changes.known & (present > 0))) & (space.together @ ~changes.known)
     if vacated.any():
         given = Labels(np.where(vacated, 0, space.fix(jnp.asarray(present), changes)), changes.known | ~vacated)
-        heirs = space.harden(jnp.where(changes.known, -1, infer(trained, instruction, given).marginals))
-        present = np.where(vacated, heirs, present)
+        replacements = space.harden(jnp.where(changes.known, -1, infer(trained, instruction, given).marginals))
+        present = np.where(vacated, replacements, present)
     return np.where(touched, space.fix(jnp.asarray(present), changes), reading)
 
 
 def _edit(inspection: Inspection, images: Sequence[Picture], plans: list[Plan], options: Options) -> list[Intervention]:
     sampling, strength = inspection.sampling, 1.0 if options.strength is None else options.strength
     editor = Editor(inspection.trained, sampling.steps, strength, options.mask, options.seed)
-    ladder = GUIDANCE_LADDER if options.strength is None and options.guidance is None else (sampling.guidance,)
+    scales = GUIDANCE_SCALES if options.strength is None and options.guidance is None else (sampling.guidance,)
     results: dict[int, Intervention] = {}
     pending, batch = list(range(len(plans))), min(inspection.trained.batch_size(), len(plans))
-    for guidance in ladder:
+    for guidance in scales:
         pending += pending[-1:] * (batch - len(pending))  # a smaller batch would be compiled anew
         chosen = [plans[i] for i in pending]
         before, after = np.stack([p.reading for p in chosen]), np.stack([p.target for p in chosen])
@@ -144,7 +144,7 @@ def _edit(inspection: Inspection, images: Sequence[Picture], plans: list[Plan], 
         results |= zip(pending, _read_back(inspection, images, chosen, edited), strict=True)
         # A slider stays on the first rung, so that a larger value always means a larger change.
         pending = [
-            i for i in sorted(set(pending)) if not results[i].took and set(results[i].changes.values()) <= {0, 1}
+            i for i in sorted(set(pending)) if not results[i].succeeded and set(results[i].changes.values()) <= {0, 1}
         ]
         if options.sweep or not pending:
             break

@@ -11,16 +11,15 @@ from scipy.optimize import minimize
 
 from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Config
-from ecdm_jax.data.dataset import Catalogue
+from ecdm_jax.data.dataset import Dataset
 from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.encoders.cache import normalised, picture_features
+from ecdm_jax.encoders.cache import flatten, normalised, picture_features
 from ecdm_jax.encoders.siglip import SiglipImages, SiglipTexts
 from ecdm_jax.encoders.vision import ImageEncoder
-from ecdm_jax.energy.features import Gauge, Grid
+from ecdm_jax.energy.features import EnergyFeatures, Grid
 from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.energy.space import ConceptSpace
-from ecdm_jax.readers.calibration import Calibrator, Clues, Examples, FittedReader, energy_clues
-from ecdm_jax.readers.few_labels import flatten
+from ecdm_jax.readers.calibration import Calibrator, ConceptFeatures, Examples, FittedReader, concept_features
 from ecdm_jax.readers.outliers import SubjectProfile, Subspace
 from ecdm_jax.readers.probe import Probe
 from ecdm_jax.runtime.batching import in_batches
@@ -35,21 +34,21 @@ def fit_reader(
     config: Config,
     model: ConceptModel,
     diffusion: Diffusion,
-    catalogue: Catalogue,
+    dataset: Dataset,
     latents: np.ndarray,
     batch: int,
     encoders: Sequence[ImageEncoder] = (),
 ) -> FittedReader:
     """`encoders` start with SigLIP, if it is among them."""
     limits = config.calibration
-    training = catalogue.rows("train")[: limits.probe_images]
-    held_out = catalogue.rows("calibration")[: limits.calibration_images]
-    test = catalogue.rows("test")[: limits.test_images]
+    training = dataset.rows("train")[: limits.probe_images]
+    held_out = dataset.rows("calibration")[: limits.calibration_images]
+    test = dataset.rows("test")[: limits.test_images]
 
     grid = Grid.spanning(diffusion.schedule.length, limits.timesteps, latents.shape[1:], config.seed)
-    gauge = Gauge(model, diffusion, grid, batch)
-    features = in_batches(gauge.features, latents[training], size=batch, label="Fitting the probe")
-    probe, left_out = Probe.fit(features, catalogue.labels_of(training))
+    energy_features = EnergyFeatures(model, diffusion, grid, batch)
+    activations = in_batches(energy_features.activations, latents[training], size=batch, label="Fitting the probe")
+    probe, left_out = Probe.fit(activations, dataset.labels_of(training))
 
     stand_ins = training[: 4 * ENOUGH if len(held_out) < ENOUGH else 0]
     if len(stand_ins):
@@ -61,48 +60,52 @@ def fit_reader(
         )
     rows = np.concatenate([stand_ins, held_out])
     scored = np.concatenate([rows, test])
-    clues = in_batches(lambda x: energy_clues(gauge, probe, x)[0], latents[scored], size=batch, label="Calibrating")
-    clues[: len(stand_ins), :, 0] = left_out[: len(stand_ins)]
+    features = in_batches(
+        lambda x: concept_features(energy_features, probe, x)[0], latents[scored], size=batch, label="Calibrating"
+    )
+    features[: len(stand_ins), :, 0] = left_out[: len(stand_ins)]
     pixel_probe = profile = None
     if encoders:
-        parts = _pixel_features(encoders, catalogue, training, config.data.image_size)
-        pixel_probe, left_out = Probe.fit(flatten(parts), catalogue.labels_of(training))
-        outputs = pixel_probe(flatten(_pixel_features(encoders, catalogue, scored, config.data.image_size)))
+        parts = _pixel_features(encoders, dataset, training, config.data.image_size)
+        pixel_probe, left_out = Probe.fit(flatten(parts), dataset.labels_of(training))
+        outputs = pixel_probe(flatten(_pixel_features(encoders, dataset, scored, config.data.image_size)))
         outputs[: len(stand_ins)] = left_out[: len(stand_ins)]
-        clues = np.concatenate([clues, outputs[..., None]], axis=-1)
+        features = np.concatenate([features, outputs[..., None]], axis=-1)
         if isinstance(siglip := encoders[0], SiglipImages):
             profile = SubjectProfile.fit(SiglipTexts(siglip.files, siglip.dtype.name), normalised(parts[0][:, 0]))
-    calibrator = fit_calibrator(model.space, model.constants.means, clues[: len(rows)], catalogue.labels_of(rows))
+    calibrator = fit_calibrator(model.space, model.constants.means, features[: len(rows)], dataset.labels_of(rows))
 
-    readings, labels = calibrator(model.space, clues[len(rows) :]), catalogue.labels_of(test)
+    readings, labels = calibrator(model.space, features[len(rows) :]), dataset.labels_of(test)
     if not len(test):  # Orbax stores no empty array, so one row with nothing known stands for none
         log.warning("The test split is empty, so the accuracy of interpret is not measured.")
-        readings = np.zeros((1, clues.shape[1]), np.float32)
+        readings = np.zeros((1, features.shape[1]), np.float32)
         labels = Labels(readings, readings > 0)
     kept = np.concatenate([held_out, training])[:EXAMPLES]
-    examples = Examples(latents[kept].astype(np.float16), catalogue.classes[kept], catalogue.labels_of(kept))
-    subspace = None if profile else Subspace.fit(features[:EXAMPLES])
+    examples = Examples(latents[kept].astype(np.float16), dataset.classes[kept], dataset.labels_of(kept))
+    subspace = None if profile else Subspace.fit(activations[:EXAMPLES])
     record = readings, labels, not len(stand_ins)
     return FittedReader(grid, probe, calibrator, examples, *record, pixel_probe, profile, subspace)
 
 
 def _pixel_features(
-    encoders: Sequence[ImageEncoder], catalogue: Catalogue, rows: np.ndarray, side: int | None
+    encoders: Sequence[ImageEncoder], dataset: Dataset, rows: np.ndarray, side: int | None
 ) -> list[np.ndarray]:
     """No sharper than the training size, so that the reader's record carries over to the model's own pictures."""
     return in_batches(
-        lambda batch: picture_features(encoders, [catalogue.pictures[row] for row in batch], side),
+        lambda batch: picture_features(encoders, [dataset.pictures[row] for row in batch], side),
         rows,
         size=8 * encoders[0].batch_size,
         label="Reading pixels",
     )
 
 
-def fit_calibrator(space: ConceptSpace, means: jax.Array, clues: Clues, labels: Labels) -> Calibrator:
+def fit_calibrator(space: ConceptSpace, means: jax.Array, features: ConceptFeatures, labels: Labels) -> Calibrator:
     """Maximum a posteriori. Weights are drawn towards ones that all concepts share, which carries the rare ones."""
-    centre, spread = clues.mean(0), clues.std(0) + 1e-12
+    centre, spread = features.mean(0), features.std(0) + 1e-12
     prior_bias = space.to_logits(means)
-    start, unravel = ravel_pytree([jnp.zeros(shape) for shape in (clues.shape[2], clues.shape[1:], clues.shape[1])])
+    start, unravel = ravel_pytree(
+        [jnp.zeros(shape) for shape in (features.shape[2], features.shape[1:], features.shape[1])]
+    )
 
     @jax.jit
     @jax.value_and_grad
@@ -111,7 +114,7 @@ def fit_calibrator(space: ConceptSpace, means: jax.Array, clues: Clues, labels: 
         errors = space.cross_entropy((standard * (shared + own)).sum(-1) + prior_bias + bias, labels)
         return errors.sum() + (own**2).sum() / 2 + ((shared**2).sum() + (bias**2).sum()) / 20
 
-    standard = jnp.asarray((clues - centre) / spread)
+    standard = jnp.asarray((features - centre) / spread)
     found = minimize(lambda x: tuple(np.float64(y) for y in objective(x, standard)), start, jac=True, method="L-BFGS-B")
     shared, own, bias = jax.device_get(unravel(jnp.asarray(found.x)))
     weights = (shared + own) / spread

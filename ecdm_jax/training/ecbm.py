@@ -15,11 +15,10 @@ from scipy.optimize import minimize
 from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Bottleneck, ECBMConfig
 from ecdm_jax.config.ecbm import SMALL
-from ecdm_jax.data.dataset import Catalogue
+from ecdm_jax.data.dataset import Dataset
 from ecdm_jax.data.images import to_image, to_pixels, to_values
 from ecdm_jax.data.latents import cached_latents
-from ecdm_jax.ecbm.loaded_run import IMAGES_AT_ONCE
-from ecdm_jax.encoders.convolutional import RESNET_SIDE, SMALL_SIDE, Extractor, jitter, open_resnet
+from ecdm_jax.encoders.convolutional import IMAGES_AT_ONCE, RESNET_SIDE, SMALL_SIDE, Extractor, jitter, open_resnet
 from ecdm_jax.encoders.standardised import encoded, open_transformer, scaled, scaling_of
 from ecdm_jax.energy.ecbm_heads import CEM, HEADS, Energies
 from ecdm_jax.energy.ecbm_search import Classifier
@@ -36,7 +35,7 @@ log = logging.getLogger(__name__)
 
 CEM_CORRECTED = 0.25  # CEM trains with this share of its concepts set to their labels
 CALIBRATION_IMAGES = 512
-TRUST_BOUNDS = ((0, 2), (0, 2), (0, 1))
+WEIGHT_BOUNDS = ((0, 2), (0, 2), (0, 1))
 
 
 def total_loss(
@@ -69,7 +68,7 @@ def total_loss(
     return total, parts
 
 
-def fit_trust(model: Classifier, features: np.ndarray, classes: np.ndarray, labels: Labels) -> np.ndarray:
+def fit_energy_weights(model: Classifier, features: np.ndarray, classes: np.ndarray, labels: Labels) -> np.ndarray:
     """The weights of `Classifier.joint` under which the calibration labels are likeliest.
 
     The concepts' energies all come from one image, so they are not independent evidence, and their weight is below 1.
@@ -79,28 +78,30 @@ def fit_trust(model: Classifier, features: np.ndarray, classes: np.ndarray, labe
 
     @jax.jit
     @jax.value_and_grad
-    def objective(trust: Array) -> Array:
-        def surprise(example: Any) -> Array:
+    def objective(energy_weights: Array) -> Array:
+        def negative_log_likelihood(example: Any) -> Array:
             image_logits, label, row = example
-            joint = model.replace(trust=trust).joint(prior, *image_logits)
+            joint = model.replace(energy_weights=energy_weights).joint(prior, *image_logits)
             fitting = joint.log_sum(row)
             return jax.nn.logsumexp(joint.log_sum()) - jnp.where(label < 0, jax.nn.logsumexp(fitting), fitting[label])
 
-        surprises = jax.lax.map(jax.checkpoint(surprise), (logits, classes, labels), batch_size=16)
-        return surprises.sum() + ((trust - model.trust) ** 2).sum()
+        losses = jax.lax.map(jax.checkpoint(negative_log_likelihood), (logits, classes, labels), batch_size=16)
+        return losses.sum() + ((energy_weights - model.energy_weights) ** 2).sum()
 
-    def in_float64(trust: np.ndarray) -> tuple[Any, ...]:
-        return tuple(np.float64(x) for x in objective(trust))
+    def in_float64(energy_weights: np.ndarray) -> tuple[Any, ...]:
+        return tuple(np.float64(x) for x in objective(energy_weights))
 
-    return minimize(in_float64, model.trust, jac=True, method="L-BFGS-B", bounds=TRUST_BOUNDS).x.astype(np.float32)
+    return minimize(in_float64, model.energy_weights, jac=True, method="L-BFGS-B", bounds=WEIGHT_BOUNDS).x.astype(
+        np.float32
+    )
 
 
 class ECBMRecipe:
     """`config` has the backbone's own id, and the image size filled in."""
 
-    def __init__(self, config: ECBMConfig, catalogue: Catalogue) -> None:
+    def __init__(self, config: ECBMConfig, dataset: Dataset) -> None:
         config = config.with_backbone_chosen()
-        self.catalogue, self.transformer = catalogue, open_transformer(config.backbone)
+        self.dataset, self.transformer = dataset, open_transformer(config.backbone)
         self.resnet = None if self.transformer else open_resnet(config.backbone)
         if self.transformer and config.finetune:
             raise InputError(f"--finetune is for a ResNet. {config.backbone} stays frozen.")
@@ -120,10 +121,10 @@ class ECBMRecipe:
 
     @functools.cached_property
     def model(self) -> Classifier:
-        space, method = ConceptSpace.of(self.catalogue.vocabulary), self.config.method
-        shares, means, _ = label_statistics(space, self.catalogue)
-        trust = np.array([len(space.traits) ** -0.5, 0.5, 0], np.float32)  # until it is fitted
-        return Classifier(None, shares, means, trust, HEADS[method.head](space, len(shares), method.hidden))
+        space, method = ConceptSpace.of(self.dataset.vocabulary), self.config.method
+        shares, means, _ = label_statistics(space, self.dataset)
+        energy_weights = np.array([len(space.traits) ** -0.5, 0.5, 0], np.float32)  # until it is fitted
+        return Classifier(None, shares, means, energy_weights, HEADS[method.head](space, len(shares), method.hidden))
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         if self.transformer:
@@ -132,22 +133,22 @@ class ECBMRecipe:
 
     def inputs(self, digests: tuple[str, str]) -> np.ndarray:
         if self.transformer:
-            features = encoded(self.transformer, self.catalogue.pictures, self.size[0], "Encoding")
-            self.scaling = {"scaling": scaling_of(features[self.catalogue.rows("train")])}
+            features = encoded(self.transformer, self.dataset.pictures, self.size[0], "Encoding")
+            self.scaling = {"scaling": scaling_of(features[self.dataset.rows("train")])}
             return scaled(features, self.scaling["scaling"])
         frozen = self.resnet if not self.config.trains_backbone else None
         key = content_digest(frozen.tensors()) if frozen else "pixels"
         batch = IMAGES_AT_ONCE * len(hosts.local_devices())
-        return cached_latents(self.catalogue, digests, self.size, self.encode, key, batch)
+        return cached_latents(self.dataset, digests, self.size, self.encode, key, batch)
 
     def problem(self, inputs: np.ndarray) -> Problem:
         config, model = self.config, self.model
         head_key, features_key = jax.random.split(jax.random.key(config.seed))
         params = {"features": self.extractor.initial(features_key)} if config.trains_backbone else {}
-        labels = self.catalogue.labels_of(np.zeros(1, int))
+        labels = self.dataset.labels_of(np.zeros(1, int))
         params["head"] = jax.jit(model.head.init)(head_key, self._features(params, inputs[:1]), labels)["params"]
         frozen = (model, self.extractor if config.trains_backbone else None)
-        batch_at = training_rows(self.catalogue, inputs, config.batch_size, config.seed)
+        batch_at = training_rows(self.dataset, inputs, config.batch_size, config.seed)
         extras = {"constants": {"class_shares": model.class_shares, "means": model.means}} | self.scaling
         return Problem(functools.partial(total_loss, config.method), params, frozen, batch_at, extras)
 
@@ -157,12 +158,14 @@ class ECBMRecipe:
         return in_batches(lambda x: self.extractor(params["features"], to_values(x)), inputs, size=IMAGES_AT_ONCE)
 
     def calibrate(self, params: Any, inputs: np.ndarray) -> dict[str, Any]:
-        data, model = self.catalogue, self.model.replace(params=params["head"])
+        data, model = self.dataset, self.model.replace(params=params["head"])
         if not isinstance(model.head, Energies):
-            return {"trust": model.trust}
+            return {"trust": model.energy_weights}
         if not len(rows := data.rows("calibration")[:CALIBRATION_IMAGES]):
             log.warning("The calibration split is empty, so the weights of the joint energy keep their defaults.")
-            return {"trust": model.trust}
+            return {"trust": model.energy_weights}
         return {
-            "trust": fit_trust(model, self._features(params, inputs[rows]), data.classes[rows], data.labels_of(rows))
+            "trust": fit_energy_weights(
+                model, self._features(params, inputs[rows]), data.classes[rows], data.labels_of(rows)
+            )
         }

@@ -14,7 +14,7 @@ from jaxtyping import Array
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import ENCODERS, Config
 from ecdm_jax.config.data import concept_prompt, fill_template
-from ecdm_jax.data.dataset import Catalogue
+from ecdm_jax.data.dataset import Dataset
 from ecdm_jax.data.latents import cached_latents
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.encoders.files import NotDownloaded
@@ -40,8 +40,8 @@ class Batch(NamedTuple):
     labels: Rows  # for the mapping energy, which needs no images
 
 
-def initial_model(config: Config, backbone: Backbone, catalogue: Catalogue) -> ConceptModel:
-    vocabulary, template = catalogue.vocabulary, config.data.prompt_template
+def initial_model(config: Config, backbone: Backbone, dataset: Dataset) -> ConceptModel:
+    vocabulary, template = dataset.vocabulary, config.data.prompt_template
     subject = fill_template(template, "")
     prompts = [fill_template(template, name) for name in vocabulary.classes] or [subject]
     instructions = backbone.pool(prompts)
@@ -54,7 +54,7 @@ def initial_model(config: Config, backbone: Backbone, catalogue: Catalogue) -> C
     )
     subject_context, empty_context = backbone.embed([subject, ""])
     space = ConceptSpace.of(vocabulary, config.method.use_groups)
-    statistics = label_statistics(space, catalogue)
+    statistics = label_statistics(space, dataset)
     constants = Constants(*jax.device_put((subject_context, empty_context, instructions, *statistics)))
     named = (config.method.concept_network, config.method.mapping_network)  # a config file is code already
     model = ConceptModel.assemble(None, constants, vocabulary, config.method, trusted=named)
@@ -89,11 +89,14 @@ def _reader_encoders(models: Sequence[str]) -> list[ImageEncoder]:
 class ECDMRecipe:
     """`config` has the backbone's own id, and the image size filled in."""
 
-    def __init__(self, config: Config, catalogue: Catalogue) -> None:
-        options: dict[str, Any] = {"loras": config.backbone_lora, "recompute": config.recompute}
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        options: dict[str, Any] = {
+            "loras": config.backbone_lora,
+            "gradient_checkpointing": config.gradient_checkpointing,
+        }
         self.backbone = Backbone(config.backbone, config.precision, config=config.backbone_config, **options)
         self.encoders = _reader_encoders(config.calibration.encoders)
-        self.catalogue, self.size = catalogue, self.backbone.image_size(config.data.image_size)
+        self.dataset, self.size = dataset, self.backbone.image_size(config.data.image_size)
         self.config = dataclasses.replace(
             config,
             backbone=self.backbone.id,
@@ -106,7 +109,7 @@ class ECDMRecipe:
 
     @functools.cached_property
     def model(self) -> ConceptModel:
-        return initial_model(self.config, self.backbone, self.catalogue)
+        return initial_model(self.config, self.backbone, self.dataset)
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         return self.backbone.encode(pixels)
@@ -114,13 +117,13 @@ class ECDMRecipe:
     def inputs(self, digests: tuple[str, str]) -> np.ndarray:
         _ = self.model  # a fault in the prompts shows before the images are encoded
         backbone, batch = self.backbone, self.backbone.batch_size(self.size)
-        return cached_latents(self.catalogue, digests, self.size, self.encode, backbone.encoder_key, batch)
+        return cached_latents(self.dataset, digests, self.size, self.encode, backbone.encoder_key, batch)
 
     def problem(self, latents: np.ndarray) -> Problem:
         config, model = self.config, self.model
         self.backbone.release("vae", "text_encoder")
-        images = training_rows(self.catalogue, latents, config.batch_size, config.seed)
-        labels = training_rows(self.catalogue, None, config.mapping_batch_size, config.seed)
+        images = training_rows(self.dataset, latents, config.batch_size, config.seed)
+        labels = training_rows(self.dataset, None, config.mapping_batch_size, config.seed)
         frozen = (model.replace(params=None), Diffusion.of(self.backbone))
         extras = {"constants": serialization.to_state_dict(model.constants)}
         return Problem(total_loss, model.params, frozen, lambda step: Batch(images(step), labels(step)), extras)
@@ -131,4 +134,4 @@ class ECDMRecipe:
         batch = max(len(hosts.local_devices()), min(self.backbone.batch_size(self.size), known_to_fit))
         model = self.model.replace(params=jax.device_put(params))
         diffusion = Diffusion.of(self.backbone)
-        return fit_reader(self.config, model, diffusion, self.catalogue, latents, batch, self.encoders).to_arrays()
+        return fit_reader(self.config, model, diffusion, self.dataset, latents, batch, self.encoders).to_arrays()

@@ -12,11 +12,10 @@ import numpy as np
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Data, Folder
 from ecdm_jax.data.columns import LABELLED_BY, MODEL
-from ecdm_jax.data.dataset import SPLITS, Catalogue
-from ecdm_jax.data.sources import load_catalogue
-from ecdm_jax.encoders.cache import picture_features
+from ecdm_jax.data.dataset import SPLITS, Dataset
+from ecdm_jax.data.sources import load_dataset
+from ecdm_jax.encoders.cache import flatten, picture_features
 from ecdm_jax.errors import InputError
-from ecdm_jax.readers.few_labels import flatten
 from ecdm_jax.readers.pixels import PixelReader, pixel_encoders
 from ecdm_jax.readers.self_training import adapted, smoothing_probe
 from ecdm_jax.readers.words import at_most_one
@@ -26,20 +25,20 @@ SMOOTHING_PICTURES = 4096
 OFTEN_NONE = 0.05  # a group gets a concept for "none of these" if at least this share of the pictures shows none
 
 
-def labelled_catalogue(config: Data) -> Catalogue:
+def labelled_dataset(config: Data) -> Dataset:
     """The config's data. If it gives concepts as words, every label is filled in."""
-    catalogue = load_catalogue(config)
-    return _labelled(config, catalogue) if isinstance(config, Folder) and config.concept else catalogue
+    dataset = load_dataset(config)
+    return _labelled(config, dataset) if isinstance(config, Folder) and config.concept else dataset
 
 
-def _labelled(config: Folder, catalogue: Catalogue) -> Catalogue:
-    vocabulary, pictures, (values, known) = catalogue.vocabulary, catalogue.pictures, catalogue.labels
+def _labelled(config: Folder, dataset: Dataset) -> Dataset:
+    vocabulary, pictures, (values, known) = dataset.vocabulary, dataset.pictures, dataset.labels
     encoders = pixel_encoders(config.encoder, labelled=True, flag="--data.encoder")
     reader = PixelReader(vocabulary, config.subject_noun, encoders)
-    taught = np.flatnonzero(known.any(1) & (catalogue.splits != SPLITS.index("test")))
+    taught = np.flatnonzero(known.any(1) & (dataset.splits != SPLITS.index("test")))
     both = [(known[taught] & ((values[taught] > 0.5) == value)).any(0) for value in (True, False)]
     if np.logical_and(*both).any():
-        reader.learn([pictures[row] for row in taught.tolist()], catalogue.labels_of(taught))
+        reader.learn([pictures[row] for row in taught.tolist()], dataset.labels_of(taught))
     soft, abstained = reader.read(pictures)
     readable = np.array([reason is None for reason in abstained])
     if not readable.any():
@@ -47,7 +46,7 @@ def _labelled(config: Folder, catalogue: Catalogue) -> Catalogue:
         raise InputError(f"Every image is blank, noise or off-subject, so none can be labelled.{subject}")
     soft[readable] = _adapted(reader, list(itertools.compress(pictures, readable)), soft[readable])
 
-    notes = [*catalogue.notes]
+    notes = [*dataset.notes]
     if len(skipped := np.flatnonzero(~readable)):
         first = f"{pictures[skipped[0]]} ({abstained[skipped[0]]})"
         notes.append(
@@ -57,7 +56,7 @@ def _labelled(config: Folder, catalogue: Catalogue) -> Catalogue:
     soft = np.where(filled, soft.round(2).clip(0.01, 0.99), values)  # never 0 or 1, which mark a person's cells
     vocabulary, labels, filled = _complete_groups(vocabulary, Labels(soft, known | filled), filled)
     changes: dict[str, Any] = {"labels": labels, "model_labelled": filled, "notes": tuple(notes)}
-    return dataclasses.replace(catalogue, vocabulary=vocabulary, **changes)
+    return dataclasses.replace(dataset, vocabulary=vocabulary, **changes)
 
 
 def _adapted(reader: PixelReader, pictures: Sequence[Any], probabilities: np.ndarray) -> np.ndarray:
@@ -103,20 +102,20 @@ def _complete_groups(
     return completed, Labels(values * known, known), filled
 
 
-def label_rows(catalogue: Catalogue) -> Iterator[list[Any]]:
+def label_rows(dataset: Dataset) -> Iterator[list[Any]]:
     """The labels as a table for the data's own folder. The model's cells are fractions, and a person's are 0 or 1."""
-    vocabulary, root = catalogue.vocabulary, Path(str(catalogue.root))
+    vocabulary, root = dataset.vocabulary, Path(str(dataset.root))
     columns = [k for k, name in enumerate(vocabulary.concepts) if not _is_none_of(name, vocabulary)]
     classes = ["class"] if vocabulary.classes else []
     yield ["image", *classes, "split", LABELLED_BY, *(vocabulary.concepts[k] for k in columns)]
-    for row in sorted(range(len(catalogue.pictures)), key=lambda row: str(catalogue.pictures[row])):
-        values, known, by_model = (table[row, columns] for table in (*catalogue.labels, catalogue.by_model))
+    for row in sorted(range(len(dataset.pictures)), key=lambda row: str(dataset.pictures[row])):
+        values, known, by_model = (table[row, columns] for table in (*dataset.labels, dataset.by_model))
         cells = np.where(by_model, values.clip(0.01, 0.99), values)
-        label = catalogue.classes[row]
+        label = dataset.classes[row]
         yield [
-            Path(os.path.relpath(str(catalogue.pictures[row]), root)).as_posix(),
+            Path(os.path.relpath(str(dataset.pictures[row]), root)).as_posix(),
             *(vocabulary.classes[label] if label >= 0 else "" for _ in classes),
-            SPLITS[catalogue.splits[row]],
+            SPLITS[dataset.splits[row]],
             MODEL if by_model.any() else "",
             *(f"{round(float(cell), 2):g}" if here else "" for cell, here in zip(cells, known, strict=True)),
         ]

@@ -12,9 +12,10 @@ import jax
 from filelock import FileLock, Timeout
 
 from ecdm_jax.config import ENCODERS, Config, ECBMConfig, Folder
+from ecdm_jax.config.data import FromFiles
 from ecdm_jax.config.training import differences
 from ecdm_jax.data import diagnosis
-from ecdm_jax.data.dataset import SPLITS, Catalogue
+from ecdm_jax.data.dataset import SPLITS, Dataset
 from ecdm_jax.data.latents import content_digests
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import hosts
@@ -22,7 +23,7 @@ from ecdm_jax.runtime.outputs import save_csv
 from ecdm_jax.runtime.runs import Run
 from ecdm_jax.training.ecbm import ECBMRecipe
 from ecdm_jax.training.ecdm import ECDMRecipe
-from ecdm_jax.training.labelling import label_rows, labelled_catalogue
+from ecdm_jax.training.labelling import label_rows, labelled_dataset
 from ecdm_jax.training.loop import optimise
 from ecdm_jax.weights.loading import Fingerprint
 
@@ -30,20 +31,20 @@ log = logging.getLogger(__name__)
 
 # Files are compared by content, so they may move. The other fields do not change what is learned.
 MAY_DIFFER = (
-    "backbone ",
-    "backbone_lora ",
-    "data.path ",
-    "data.encoder ",
-    "calibration.encoders ",
-    "checkpoint_every ",
-    "tensorboard ",
-    "accumulate ",
-    "recompute ",
+    "backbone",
+    "backbone_lora",
+    "data.path",
+    "data.encoder",
+    "calibration.encoders",
+    "checkpoint_every",
+    "tensorboard",
+    "accumulate",
+    "gradient_checkpointing",
 )
 
 
-def recipe_for(config: Config | ECBMConfig, catalogue: Catalogue) -> ECDMRecipe | ECBMRecipe:
-    return ECDMRecipe(config, catalogue) if isinstance(config, Config) else ECBMRecipe(config, catalogue)
+def recipe_for(config: Config | ECBMConfig, dataset: Dataset) -> ECDMRecipe | ECBMRecipe:
+    return ECDMRecipe(config, dataset) if isinstance(config, Config) else ECBMRecipe(config, dataset)
 
 
 def train(config: Config | ECBMConfig, out: str | Path) -> Run:
@@ -56,20 +57,20 @@ def train(config: Config | ECBMConfig, out: str | Path) -> Run:
         config = _with_encoders(config, earlier)
     elif earlier and earlier.steps:
         config = config.with_backbone_chosen(earlier.backbone["id"])
-    catalogue = labelled_catalogue(config.data)
-    if path := getattr(config.data, "path", None):  # so that evaluate finds the data from any folder
-        config = replace(config, data=replace(config.data, path=str(Path(path).expanduser().resolve())))  # type: ignore[call-arg]
-    recipe, digests = recipe_for(config, catalogue), content_digests(catalogue)
-    counts = {split: len(catalogue.rows(split)) for split in SPLITS}
+    dataset = labelled_dataset(config.data)
+    if isinstance(config.data, FromFiles) and config.data.path:  # so that evaluate finds the data from any folder
+        config = replace(config, data=replace(config.data, path=str(Path(config.data.path).expanduser().resolve())))
+    recipe, digests = recipe_for(config, dataset), content_digests(dataset)
+    counts = {split: len(dataset.rows(split)) for split in SPLITS}
     data: dict[str, Any] = {
         "digest": digests[1],
         "images": counts,
-        "caveats": diagnosis.entanglement(catalogue).caveats(),
+        "caveats": diagnosis.entanglement(dataset).caveats(),
     }
     data["model_labelled"] = [
-        name for k, name in enumerate(catalogue.vocabulary.concepts) if catalogue.by_model[:, k].any()
+        name for k, name in enumerate(dataset.vocabulary.concepts) if dataset.by_model[:, k].any()
     ]
-    run = Run(out, recipe.config, catalogue.vocabulary, recipe.record, data)
+    run = Run(out, recipe.config, dataset.vocabulary, recipe.record, data)
     if earlier:
         _require_same(earlier, run)
         if earlier.finished and run.finished:
@@ -79,7 +80,7 @@ def train(config: Config | ECBMConfig, out: str | Path) -> Run:
     with exclusive(out):
         if earlier := _earlier_run(out):  # another process may have come first
             _require_same(earlier, run)
-        for warning in diagnosis.warnings(catalogue):
+        for warning in diagnosis.warnings(dataset):
             log.warning(warning)
         inputs = recipe.inputs(digests)
         problem = recipe.problem(inputs)
@@ -90,7 +91,7 @@ def train(config: Config | ECBMConfig, out: str | Path) -> Run:
                 log.info(
                     "The model's labels are in %s. To correct some, change them to 0 or 1, copy the table into the "
                     "image folder as labels.csv, and train again with another --out.",
-                    save_csv(label_rows(catalogue), out / "labels.csv"),
+                    save_csv(label_rows(dataset), out / "labels.csv"),
                 )
         trainable = sum(array.size for array in jax.tree.leaves(problem.params))
         log.info(
@@ -145,8 +146,8 @@ def _require_same(earlier: Run, run: Run) -> None:
     """A run with no checkpoint has nothing to lose, so it may start again under any config."""
     if not earlier.steps:
         return
-    allowed = (*MAY_DIFFER, "steps ") if run.config.steps >= earlier.steps[-1] else MAY_DIFFER
-    changes = [c for c in differences(earlier.config.to_json(), run.config.to_json()) if not c.startswith(allowed)]
+    allowed = (*MAY_DIFFER, "steps") if run.config.steps >= earlier.steps[-1] else MAY_DIFFER
+    changes = [str(x) for x in differences(earlier.config.to_json(), run.config.to_json()) if x.field not in allowed]
     old, new = earlier.backbone, run.backbone
     if "fingerprint" in old and "fingerprint" in new:
         same = Fingerprint(**old["fingerprint"]).matches(Fingerprint(**new["fingerprint"]))

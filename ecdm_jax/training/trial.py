@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ecdm_jax.config import Config, ECBMConfig
-from ecdm_jax.data.dataset import Catalogue, open_picture
+from ecdm_jax.data.dataset import Dataset, open_picture
 from ecdm_jax.data.images import fit, to_values
 from ecdm_jax.runtime import hosts
 from ecdm_jax.training.step import State, Stepper
@@ -35,11 +35,11 @@ def peak_memory_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
 
 
-def try_training(config: Config | ECBMConfig, catalogue: Catalogue) -> Trial:
+def try_training(config: Config | ECBMConfig, dataset: Dataset) -> Trial:
     """One encoded image stands in for all of them, and nothing is saved."""
-    recipe = recipe_for(config, catalogue)
-    encoded = recipe.encode(to_values(fit(open_picture(catalogue.pictures[0]), recipe.size)[None]))
-    problem = recipe.problem(np.broadcast_to(encoded, (len(catalogue.pictures), *encoded.shape[1:])))
+    recipe = recipe_for(config, dataset)
+    encoded = recipe.encode(to_values(fit(open_picture(dataset.pictures[0]), recipe.size)[None]))
+    problem = recipe.problem(np.broadcast_to(encoded, (len(dataset.pictures), *encoded.shape[1:])))
     stepper, seconds = Stepper(problem, config, State.initial(problem.params, config.optimiser, config.seed)), []
     for _ in range(1 + TIMED_STEPS):
         start = time.perf_counter()

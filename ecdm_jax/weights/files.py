@@ -13,6 +13,10 @@ PARTS = ("unet", "vae", "text_encoder")
 PICKLES = (".ckpt", ".bin", ".pt", ".pth")
 
 
+class ModelNotFound(InputError):
+    """There is no model at a local path."""
+
+
 def canonical_id(model: str) -> str:
     """The name under which a run records a model: an absolute path, or the id as given."""
     path = Path(model).expanduser()
@@ -41,7 +45,7 @@ def locate(model: str, parts: Iterable[str] = PARTS) -> Path:
     if path.exists():
         return path
     if model.count("/") != 1 or model.startswith((".", "/", "~")) or path.suffix in (".safetensors", *PICKLES):
-        raise InputError(f"No model at {model}: it is neither a folder, a file nor a hub id of the form owner/name.")
+        raise ModelNotFound(f"No model at {model}: it is neither a folder, a file nor a hub id of the form owner/name.")
     return _download(model, parts)
 
 

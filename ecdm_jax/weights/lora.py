@@ -1,4 +1,4 @@
-"""LoRA files in the namings of diffusers, PEFT and kohya, as updates to a model's tensors."""
+"""LoRAs: as files in the namings of diffusers, PEFT and kohya, and as an argument of a network."""
 
 import dataclasses
 import functools
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from flax import traverse_util
 
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.storage import file_digest
@@ -21,6 +22,19 @@ KEY = re.compile(
     r"(?:lora(?:_linear_layer)?[._](?P<role>A|B|down|up)(?:\.\w+)?\.weight|(?P<alpha>alpha))"
 )
 FOLDER_FILES = ("pytorch_lora_weights", "adapter_model")
+
+# From a layer's path among the Flax parameters, joined by dots, to its two float32 factors: [inputs, rank] and
+# [rank, outputs]. A convolution's inputs are its kernel's rows, columns and channels.
+LoraParams = dict[str, tuple[Any, Any]]
+
+
+def with_lora(params: Any, lora: LoraParams) -> Any:
+    """`params` with down @ up added to each adapted kernel. Gradients reach both factors, so a LoRA can be trained."""
+    flat = traverse_util.flatten_dict(params, sep=".")
+    for layer, (down, up) in lora.items():
+        kernel = flat[f"{layer}.kernel"]
+        flat[f"{layer}.kernel"] = (kernel + (down @ up).reshape(kernel.shape)).astype(kernel.dtype)
+    return traverse_util.unflatten_dict(flat, sep=".")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -75,7 +75,7 @@ def test_the_python_of_the_manual(checkout):
     names = {}
     exec(blocks("python.md", "python")[0], names)
     assert "red belly" in names["diagnosis"].wrong
-    assert names["corrected"].took
+    assert names["corrected"].succeeded
 
 
 def test_the_notebook(checkout):

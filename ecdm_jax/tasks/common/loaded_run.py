@@ -6,23 +6,27 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.config import Model, Sampling
 from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.sampler import Sampler
 from ecdm_jax.encoders.opening import reopen_encoders
-from ecdm_jax.energy.features import Gauge
+from ecdm_jax.energy.features import EnergyFeatures
 from ecdm_jax.energy.model import ConceptModel, Constants
 from ecdm_jax.errors import InputError, check_loading
 from ecdm_jax.readers.calibration import FittedReader
 from ecdm_jax.readers.energy import EnergyReader
 from ecdm_jax.runtime.runs import Run
+from ecdm_jax.weights.files import ModelNotFound
 from ecdm_jax.weights.loading import Fingerprint
 
 log = logging.getLogger(__name__)
 
 
-class Trained:
+class LoadedRun:
     def __init__(
         self,
         run: str | Path,
@@ -57,8 +61,8 @@ class Trained:
     def backbone(self) -> Backbone:
         try:
             backbone = self._open(Model())
-        except InputError as error:
-            if self._backbone_id == self.run.backbone["id"] and "\n" not in str(error):
+        except ModelNotFound as error:
+            if self._backbone_id == self.run.backbone["id"]:
                 raise InputError(f"{error}\nIf the run's backbone has moved, name it with --backbone.") from error
             raise
         if not backbone.fingerprint.matches(Fingerprint(**self.run.backbone["fingerprint"])):
@@ -81,7 +85,14 @@ class Trained:
             name, like, loras = self._backbone_id, None, (*(self._loras or config.backbone_lora), *loras)
             configs = config.backbone_config if Path(name).is_file() else None
         added = {"loras": loras, "embeddings": model.embeddings}
-        return Backbone(name, config.precision, config=configs, like=like, recompute=config.recompute, **added)
+        return Backbone(
+            name,
+            config.precision,
+            config=configs,
+            like=like,
+            gradient_checkpointing=config.gradient_checkpointing,
+            **added,
+        )
 
     @functools.cached_property
     def diffusion(self) -> Diffusion:
@@ -92,12 +103,12 @@ class Trained:
         return FittedReader.from_arrays(self.run.load_calibration())
 
     @functools.cached_property
-    def gauge(self) -> Gauge:
-        return Gauge(self.model, self.diffusion, self.fitted.grid, self.batch_size())
+    def energy_features(self) -> EnergyFeatures:
+        return EnergyFeatures(self.model, self.diffusion, self.fitted.grid, self.batch_size())
 
     @functools.cached_property
     def reader(self) -> EnergyReader:
-        networks = self.gauge, self.backbone, self.size, self._encoders
+        networks = self.energy_features, self.backbone, self.size, self._encoders
         return EnergyReader(self.vocabulary, self.fitted, *networks, self.run.model_labelled)
 
     @property
@@ -117,6 +128,14 @@ class Trained:
     ) -> Sampling:
         """The run's sampler settings, with the overrides that are not None."""
         return self.config.sampling.overridden(steps, guidance, eta, sampler)
+
+    def sampler(self, sampling: Sampling, seed: int, size: tuple[int, int] | None = None) -> Sampler:
+        return Sampler(self.backbone, sampling, size or self.size, self.batch_size(size), seed)
+
+    def latents_with(self, sampler: Sampler, vectors: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """Draw an image for each concept vector. `indices` choose their noise."""
+        empty = Conditioning(np.asarray(self.model.constants.empty)[None])
+        return sampler.latents(lambda rows: Conditioning(np.asarray(self.model.context(rows))), vectors, empty, indices)
 
     def inspected(self, model: str | Model | None) -> Backbone:
         """The model under inspection: by default, the run's own backbone."""

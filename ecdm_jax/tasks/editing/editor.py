@@ -9,16 +9,18 @@ from jaxtyping import Array, Float, Int
 from PIL import Image
 from scipy import ndimage
 
+from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.data.images import read_image, resample, to_image, to_values
+from ecdm_jax.data.masks import Mask, Values, paste
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.editing import edit
 from ecdm_jax.diffusion.sampling import example_keys
 from ecdm_jax.energy.model import ConceptModel
+from ecdm_jax.readers.results import Picture
 from ecdm_jax.runtime.jit import per_image
 from ecdm_jax.runtime.progress import progress
-from ecdm_jax.tasks.common.loaded_run import Trained
-from ecdm_jax.tasks.editing.canvas import Mask, Values, canvas_batches, latent_region, paste
-from ecdm_jax.tasks.interpret import Picture
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
+from ecdm_jax.tasks.editing.canvas import canvas_batches, latent_region
 
 Vectors = Float[np.ndarray, "images concepts"]
 
@@ -32,23 +34,23 @@ def edit_concepts(
     latents: Array,
     before: Array,
     after: Array,
-    path: Array,
+    timesteps: Array,
     seed: Any,
     examples: Array,
     region: Array,
     guidance: Any,
 ) -> Array:
     """Guidance points away from the old concepts, not from the empty prompt, so it strengthens only the change."""
-    old, new = model.context(before), model.context(after)
+    old, new = Conditioning(model.context(before)), Conditioning(model.context(after))
     source, target = diffusion.conditioned(old), diffusion.guided(new, old, guidance)
-    return edit(source, target, diffusion.schedule, latents, path, example_keys(seed, examples), region)
+    return edit(source, target, diffusion.schedule, latents, timesteps, example_keys(seed, examples), region)
 
 
 @dataclasses.dataclass(frozen=True)
 class Editor:
-    trained: Trained
+    trained: LoadedRun
     steps: int
-    strength: float  # the share of the sampler's path that is walked again
+    strength: float  # the share of the sampler's timesteps that is walked again
     mask: Mask | None
     seed: int
 
@@ -61,13 +63,13 @@ class Editor:
         guidance: float,
     ) -> list[Image.Image]:
         trained, backbone = self.trained, self.trained.backbone
-        path = trained.diffusion.schedule.path(self.steps)[round((1 - self.strength) * self.steps) :]
+        timesteps = trained.diffusion.schedule.timesteps(self.steps)[round((1 - self.strength) * self.steps) :]
         edited: dict[int, Image.Image] = {}
         with progress("Editing", len(images)) as advance:
             for size, rows, count in canvas_batches(trained, images, self.mask):
                 originals = [to_values(np.asarray(read_image(images[row]))) for row in rows]
                 latents = backbone.encode(np.stack([resample(original, size) for original in originals]))
-                how = path, self.seed, examples[rows], latent_region(self.mask, latents.shape[1:]), float(guidance)
+                how = timesteps, self.seed, examples[rows], latent_region(self.mask, latents.shape[1:]), float(guidance)
                 changed = edit_concepts(trained.model, trained.diffusion, latents, before[rows], after[rows], *how)
                 old, new = backbone.decode(latents), backbone.decode(changed)
                 for i, row in enumerate(rows[:count]):

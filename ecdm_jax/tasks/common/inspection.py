@@ -1,0 +1,102 @@
+"""The model under inspection, and the reader that judges its pictures."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from ecdm_jax.audit.sources import Generator
+from ecdm_jax.audit.verification import read_checked
+from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.config import Model, Sampling
+from ecdm_jax.diffusion.sampler import Sampler, check_draws
+from ecdm_jax.errors import InputError, unknown_name
+from ecdm_jax.readers.interface import ConceptReader, Reading
+from ecdm_jax.readers.matching import MatchingReader
+from ecdm_jax.readers.results import Interpretation, Picture, interpretations
+from ecdm_jax.readers.scoring import ConfusionCounts
+from ecdm_jax.tasks.common.instruction import Instruction
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
+
+METHODS = ("calibrated", "matching")
+
+
+@dataclasses.dataclass(frozen=True)
+class Inspection:
+    """How images are read, and the model that they are drawn from or explained by."""
+
+    trained: LoadedRun
+    reader: ConceptReader
+    model: Backbone
+    sampling: Sampling
+    prompt_template: str | None = None
+    negative_prompt: str = ""
+
+    @classmethod
+    def of(
+        cls,
+        trained: LoadedRun,
+        sampling: Sampling,
+        model: str | Model | None = None,
+        method: str | None = None,
+        null_text_steps: int | None = None,
+        prompt_template: str | None = None,
+        negative_prompt: str = "",
+    ) -> "Inspection":
+        defaults = trained.config.inference
+        if null_text_steps is not None:
+            defaults = dataclasses.replace(defaults, null_text_steps=null_text_steps)
+        if (method := method or defaults.reader) not in METHODS:
+            raise unknown_name("method", method, METHODS)
+        if null_text_steps and method != "matching":
+            raise InputError("Null-text optimisation is a part of energy matching: add --method matching.")
+        inspected = trained.inspected(model)
+        if method == "calibrated":
+            return cls(trained, trained.reader, inspected, sampling, prompt_template, negative_prompt)
+        instructions = [*map(Instruction, range(len(trained.vocabulary.classes))), Instruction()]
+        matching = MatchingReader(
+            vocabulary=trained.vocabulary,
+            model=trained.model,
+            backbone=trained.backbone,
+            size=trained.size,
+            batch_size=trained.batch_size(),
+            inspected=inspected,
+            class_prompts=[instruction.text(trained, prompt_template) for instruction in instructions],
+            negative_prompt=negative_prompt,
+            steps=sampling.steps,
+            null_text_steps=defaults.null_text_steps,
+            default=trained.reader if trained.run.finished else None,
+        )
+        return cls(trained, matching, inspected, sampling, prompt_template, negative_prompt)
+
+    def prompt(self, instruction: Instruction) -> str:
+        return instruction.text(self.trained, self.prompt_template)
+
+    def read(self, images: Sequence[Picture], instructions: Sequence[Instruction]) -> Reading:
+        return self.reader.read(images, [self.prompt(instruction) for instruction in instructions])
+
+    def interpret(self, images: Sequence[Picture], instructions: Sequence[Instruction]) -> list[Interpretation]:
+        trained, reading = self.trained, self.read(images, instructions)
+        names = [instruction.class_name(trained) for instruction in instructions]
+        return interpretations(self.reader, images, reading, names, trained.config.variant, trained.run.data["caveats"])
+
+    def interpret_from(self, generator: Generator, instructions: Sequence[Instruction]) -> list[Interpretation]:
+        """Read one of the generator's pictures for each instruction."""
+        pictures = generator.draw([self.prompt(y) for y in instructions], range(len(instructions)))
+        return [dataclasses.replace(x, index=i) for i, x in enumerate(self.interpret(pictures, instructions))]
+
+    def draw_and_interpret(self, instructions: Sequence[Instruction], seed: int) -> list[Interpretation]:
+        """The inspected model draws at its own size. Each result holds what is needed to draw its image again."""
+        check_draws(len(instructions), seed)
+        size = self.model.image_size()
+        sampler = Sampler(self.model, self.sampling, size, self.trained.batch_size(size), seed, self.negative_prompt)
+        return [
+            dataclasses.replace(result, prompt=self.prompt(y), negative_prompt=self.negative_prompt, seed=seed)
+            for y, result in zip(instructions, self.interpret_from(sampler, instructions), strict=True)
+        ]
+
+    def score_on(self, table: Path) -> dict[str, ConfusionCounts]:
+        """The reader's errors on the images that the user has checked, for each concept that the table labels."""
+        checked = read_checked(table, self.trained.vocabulary)
+        instructions = [Instruction.of(self.trained, name) for name in checked.class_names]
+        scores = ConfusionCounts.per_concept(self.read(checked.pictures, instructions).probabilities, checked.labels)
+        return {name: x for name, x in zip(self.trained.vocabulary.concepts, scores, strict=True) if x.images}
