@@ -1,4 +1,4 @@
-"""The metrics against torchmetrics and torch-fidelity, and `evaluate` from end to end."""
+"""The metrics against torch-fidelity, and `evaluate` from end to end."""
 
 import json
 import pickle

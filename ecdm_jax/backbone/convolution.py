@@ -1,4 +1,4 @@
-"""The frozen UNet's convolutions on a CPU, where XLA's own are slow if the kernel is larger than the picture.
+"""The UNet's convolutions on a CPU, where XLA's own are slow if the kernel is larger than the picture.
 
 XLA also flips and transposes the whole kernel in every backward pass. A matrix product over patches needs neither.
 """
@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 def convolution(
     layer: nn.Conv, states: Float[Array, "batch height width channels"]
 ) -> Float[Array, "batch rows columns features"]:
-    """A 1x1 convolution, or a 3x3 one with a padding of 1. The kernel receives no gradient."""
+    """A 1x1 convolution, or a 3x3 one with a padding of 1."""
     kernel, bias = (layer.variables["params"][name] for name in ("kernel", "bias"))
     states, strides = states.astype(kernel.dtype), layer.strides
     if len(kernel) == 1:
@@ -36,9 +36,9 @@ def _forward(states: Array, kernel: Array, stride: int) -> Array:
     return jax.lax.conv_general_dilated(states, kernel, (stride, stride), ((1, 1), (1, 1)), dimension_numbers=layout)
 
 
-def _backward(stride: int, saved: tuple[Array, Array], gradient: Array) -> tuple[Any, None]:
-    states, kernel = saved
-    return jax.linear_transpose(functools.partial(_by_patches, kernel=kernel, stride=stride), states)(gradient)[0], None
+def _backward(stride: int, saved: tuple[Array, Array], gradient: Array) -> Any:
+    """XLA drops the kernel's gradient where nothing uses it."""
+    return jax.vjp(functools.partial(_by_patches, stride=stride), *saved)[1](gradient)
 
 
 _convolve = jax.custom_vjp(_forward, nondiff_argnums=(2,))

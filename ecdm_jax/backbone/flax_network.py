@@ -2,18 +2,16 @@
 
 import contextlib
 import dataclasses
-import json
+import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import jax
-from flax import traverse_util
+from flax.core import unfreeze
 
 from ecdm_jax.errors import InputError
-from ecdm_jax.runtime.jit import code_digest
-from ecdm_jax.runtime.storage import cached, digest
 from ecdm_jax.weights.files import read_config
 
 
@@ -55,13 +53,12 @@ class FlaxNetwork:
             return self.module().apply({"params": params}, *args, **kwargs)
 
     def parameter_shapes(self) -> Any:
-        """No size depends on `sample_size`, so a small one is traced, once."""
+        return _parameter_shapes(self)
 
-        def write(path: Path) -> None:
-            small = self.module(sample_size=2 ** len(self["block_out_channels"]))
-            shapes = traverse_util.flatten_dict(jax.eval_shape(small.init_weights, jax.random.key(0)), sep="/")
-            path.write_text(json.dumps({name: leaf.shape for name, leaf in shapes.items()}))
 
-        stored = json.loads(cached("shapes", digest([code_digest(), self.options]), write).read_text())
-        shapes = {name: jax.ShapeDtypeStruct(tuple(shape), self.dtype) for name, shape in stored.items()}
-        return traverse_util.unflatten_dict(shapes, sep="/")
+@functools.cache
+def _parameter_shapes(network: FlaxNetwork) -> Any:
+    """No size depends on `sample_size`, so a small one is traced."""
+    small = network.module(sample_size=2 ** len(network["block_out_channels"]))
+    shapes = unfreeze(jax.eval_shape(small.init_weights, jax.random.key(0)))
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, network.dtype), shapes)

@@ -55,13 +55,13 @@ class VAE(struct.PyTreeNode):
     params: Any
     network: FlaxNetwork = struct.field(pytree_node=False)
 
-    @per_image("pixels", stored=True)
+    @per_image("pixels")
     def encode(self, pixels: Float[Array, "batch rows columns 3"]) -> Float[Array, "batch height width channels"]:
         """The posterior's mean. Stable Diffusion's posterior is nearly a point, so nothing is sampled."""
         moments = self._apply(lambda vae: vae.quant_conv(vae.encoder(pixels)))
         return moments[..., : self.network["latent_channels"]] * self.network["scaling_factor"]
 
-    @per_image("latents", stored=True)
+    @per_image("latents")
     def decode(self, latents: Float[Array, "batch height width channels"]) -> Float[Array, "batch rows columns 3"]:
         return self._apply(lambda vae: vae.decoder(vae.post_quant_conv(latents / self.network["scaling_factor"])))
 

@@ -81,7 +81,8 @@ class Sampling:
         self, steps: int | None, guidance: float | None, eta: float | None, sampler: str | None
     ) -> "Sampling":
         """With the values that are not None. Asking for `eta` asks for DDIM."""
-        given = {"steps": steps, "guidance": guidance, "eta": eta, "sampler": sampler or ("ddim" if eta else None)}
+        sampler = sampler or (None if eta is None else "ddim")
+        given = {"steps": steps, "guidance": guidance, "eta": eta, "sampler": sampler}
         return replace(self, **{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
 
 

@@ -13,8 +13,10 @@ from ecdm_jax.data.tables import Table
 from ecdm_jax.errors import InputError
 
 UNKNOWN = {"", "?", "na", "n/a", "#n/a", "nan", "null", "unknown"}
-YES = {"yes", "y", "true", "t", "x", "✓", "✔", "☑", "ja", "oui", "sí", "wahr", "vrai", "verdadero"}
-NO = {"no", "n", "false", "f", "✗", "✘", "☐", "nein", "non", "falsch", "faux", "falso"}
+TICKS = {"✓", "✔", "☑", "✅", "√"}
+CROSSES = {"x", "\N{MULTIPLICATION SIGN}"}  # yes on their own, as on a form, and no beside a tick
+YES = {"yes", "y", "true", "t", "ja", "oui", "sí", "wahr", "vrai", "verdadero", *TICKS, *CROSSES}
+NO = {"no", "n", "false", "f", "✗", "✘", "✕", "✖", "❌", "☐", "nein", "non", "falsch", "faux", "falso"}
 NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)")
 BOOKKEEPING = re.compile(
     r"(.* )?(id|uuid|sku|url|price|cost|date)|index|unnamed: \d+|"
@@ -124,7 +126,9 @@ def _number(word: str) -> float | None:
 
 
 def _read_column(table: Table, column: str, chosen: bool) -> Concepts:
-    cells = [" ".join(cell.casefold().split()) for cell in table.columns[column]]
+    cells = [
+        " ".join(cell.casefold().replace("\N{VARIATION SELECTOR-16}", "").split()) for cell in table.columns[column]
+    ]
     numbers = {word: _number(word) for word in dict.fromkeys(cells) if word not in UNKNOWN}
     if not numbers:
         raise _NoConcept("it is empty")
@@ -151,6 +155,12 @@ def _read_numbers(table: Table, column: str, cells: list[str], numbers: dict[str
     if bad := next((word for word in numbers if word not in readable or word in outside), None):
         cause = f"{bad!r} is not yes, no or a number from 0 to 1. Mend it, or leave that column out."
         raise table.error(cells.index(bad), column, cause)
+    if crosses := CROSSES & readable.keys():
+        if TICKS & readable.keys():
+            readable |= dict.fromkeys(crosses, 0.0)
+        elif other := next((word for word, number in readable.items() if number == 1 and word not in crosses), None):
+            cause = f"{min(crosses)!r} stands beside {other!r}, so it may mean yes or no. Write 1 or 0 in its place."
+            raise table.error(cells.index(min(crosses)), column, cause)
     minus = next((word for word, number in readable.items() if number == -1), None)
     if minus and any(0 <= number < 1 for number in readable.values()):
         cause = "-1 stands beside 0 or fractions, so it may mean absent or unknown. Leave unknown cells empty."

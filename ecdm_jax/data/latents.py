@@ -42,19 +42,16 @@ def cached_latents(
 
         splits = prepare(dataset, size, digest([LAYOUT, digests[1], size]))
         examples = itertools.chain.from_iterable(splits.values())
-        with path.open("wb") as file, progress("Encoding", len(dataset.pictures)) as advance:
-            start = None
+        stored = None
+        with progress("Encoding", len(dataset.pictures)) as advance:
             while batch := list(itertools.islice(examples, batch_size)):
                 padded = batch + batch[-1:] * (batch_size - len(batch))
-                latents = encode(to_values(np.stack([example["image"] for example in padded])))
-                if start is None:
-                    shape = (len(dataset.pictures), *latents.shape[1:])
-                    header = {"descr": latents.dtype.str, "fortran_order": False, "shape": shape}
-                    np.lib.format.write_array_header_1_0(file, header)
-                    start = file.tell()
-                for example, latent in zip(batch, latents, strict=False):
-                    file.seek(start + int(example["row"]) * latent.nbytes)
-                    file.write(latent.tobytes())
+                latents = encode(to_values(np.stack([example["image"] for example in padded])))[: len(batch)]
+                if stored is None:
+                    stored = np.lib.format.open_memmap(
+                        path, "w+", latents.dtype, (len(dataset.pictures), *latents.shape[1:])
+                    )
+                stored[[int(example["row"]) for example in batch]] = latents
                 advance(len(batch))
 
     return np.load(cached("latents", digest([LAYOUT, digests[0], size, encoder_key]) + ".npy", build), mmap_mode="r")

@@ -28,7 +28,7 @@ def check_draws(count: int, seed: int) -> None:
         raise InputError(f"The seed is {seed}, but must be from 0 to {2**31 - 1}.")
 
 
-@per_image("positive", "indices", static=("shape",), stored=True)
+@per_image("positive", "indices", static=("shape",))
 def sample_latents(
     diffusion: Diffusion,
     positive: Conditioning,
@@ -79,7 +79,7 @@ class Sampler:
         def draw(batch: np.ndarray, places: np.ndarray) -> np.ndarray:
             return sample_latents(diffusion, condition(batch), negative, self.seed, places, timesteps, *options, shape)
 
-        return in_batches(draw, requests, indices, size=self.batch_size, label="Drawing")
+        return in_batches(draw, requests, indices, size=self.batch_size, label="Drawing", across_hosts=True)
 
     def pictures(self, latents: np.ndarray) -> list[Image.Image]:
         chunks = (latents[start : start + 64] for start in range(0, len(latents), 64))

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -56,16 +57,17 @@ class LoadedClassifier:
             raise InputError(f"This run was trained on {self.run.backbone['id']}, and {self._backbone_id} differs.")
         return transformer or Extractor.of(resnet)
 
-    def features(self, images: Sequence[Source | Drawn], label: str | None = "Reading") -> Features:
+    def features(self, images: Sequence[Source | Drawn], **batching: Any) -> Features:
+        """`batching` goes to `in_batches`."""
         size, extractor = (self.config.data.image_size,) * 2, self.extractor
         if isinstance(extractor, ImageEncoder):
-            return scaled(encoded(extractor, images, size[0], label), self._scaling or {})
+            return scaled(encoded(extractor, images, size[0], **batching), self._scaling or {})
 
         def one_batch(rows: np.ndarray) -> Features:
             pixels = np.stack([fit(open_picture(images[row]), size) for row in rows])
             return extractor(self._learned, to_values(pixels))
 
-        return in_batches(one_batch, np.arange(len(images)), size=self._batch_size, label=label)
+        return in_batches(one_batch, np.arange(len(images)), size=self._batch_size, **batching)
 
     def predict(
         self, features: Features, settings: Labels | None = None

@@ -40,6 +40,7 @@ class ECBM:
         fixed = trained.vocabulary.settings(settings)
         if not listed:
             return []
+        answers = trained.predict(trained.features(listed, label="Reading"), fixed)
         return [
             Prediction(
                 image=image,
@@ -48,7 +49,7 @@ class ECBM:
                 concepts=trained.vocabulary.named(concepts),
                 variant=trained.config.variant,
             )
-            for image, concepts, classes in zip(listed, *trained.predict(trained.features(listed), fixed), strict=True)
+            for image, concepts, classes in zip(listed, *answers, strict=True)
         ]
 
     def concepts(self, class_name: str | None = None, *, settings: Settings = ()) -> Result:

@@ -22,12 +22,14 @@ def open_transformer(backbone: str) -> ImageEncoder | None:
     return open_encoder(backbone, "--backbone")
 
 
-def encoded(encoder: ImageEncoder, pictures: Pictures, side: int, label: str | None) -> Features:
+def encoded(encoder: ImageEncoder, pictures: Pictures, side: int, **batching: Any) -> Features:
+    """`batching` goes to `in_batches`."""
+
     def one_batch(rows: np.ndarray) -> Features:
         batch = [pictures[row] for row in rows]
         return flatten(picture_features([encoder], batch, side if side < encoder.side else None))
 
-    return in_batches(one_batch, np.arange(len(pictures)), size=8 * encoder.batch_size, label=label)
+    return in_batches(one_batch, np.arange(len(pictures)), size=8 * encoder.batch_size, **batching)
 
 
 def scaling_of(features: Features) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class Grid(struct.PyTreeNode):
         return cls((shares * length).astype(np.int32), noise)
 
 
-@per_image("latents", "levels", "context", static=("weighted",), stored=True)
+@per_image("latents", "levels", "context", static=("weighted",))
 def cell_energies(
     diffusion: Diffusion, latents: Latents, levels: Grid, context: Context, weighted: bool
 ) -> Float[Array, "batch height width"]:
@@ -50,7 +50,7 @@ def cell_energies(
     return jnp.add(*jnp.split(noise_errors(diffusion, noisy, context, timesteps, noise, weighted), 2)) / 2
 
 
-@per_image("latents", "levels", static=("weighted",), stored=True)
+@per_image("latents", "levels", static=("weighted",))
 def energy_slopes(
     diffusion: Diffusion,
     latents: Latents,
@@ -64,7 +64,7 @@ def energy_slopes(
     return -jnp.einsum("btw,twk->bk", gradient(context.repeat(len(latents), axis=0)), directions, precision="highest")
 
 
-@per_image("latents", stored=True)
+@per_image("latents")
 def probe_features(diffusion: Diffusion, context: Context, latents: Latents) -> Float[Array, "batch features"]:
     """One forward pass with no noise added. `context` is that of every concept unknown."""
     timesteps = jnp.full(len(latents), int(NOISE_LEVEL * diffusion.schedule.length))

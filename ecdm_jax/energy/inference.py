@@ -113,9 +113,15 @@ def _sample(model: ConceptModel, query: Query, key: Array, chains: int) -> tuple
     draw_key, pick_key, sweep_key = jax.random.split(key, 3)
     proposal = Proposal.around(space, query.prototypes).without(known)
     draws = proposal.draw(draw_key, PROPOSALS_PER_CHAIN * chains)
-    energies = query.energy(model, draws)
-    log_weights = -energies - proposal.log_density(draws)
+    log_weights = -query.energy(model, draws) - proposal.log_density(draws)
     picks = jax.random.choice(pick_key, len(draws), (chains,), p=jax.nn.softmax(log_weights))
+    vectors = _gibbs(model, query, draws[picks], sweep_key)
+    return vectors, jnp.full(chains, jax.nn.logsumexp(log_weights) - jnp.log(len(draws) * chains))
+
+
+def _gibbs(model: ConceptModel, query: Query, vectors: Array, sweep_key: Array) -> Array:
+    """Each step proposes another value for one trait. The set concepts are 0 in `vectors`, and stay so."""
+    space, known = model.space, query.settings.known
 
     def move(state: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
         vectors, energies = state
@@ -126,5 +132,16 @@ def _sample(model: ConceptModel, query: Query, key: Array, chains: int) -> tuple
         accept = jax.random.bernoulli(accept_key, jax.nn.sigmoid(energies - moved_energies))
         return (jnp.where(accept[:, None], moved, vectors), jnp.where(accept, moved_energies, energies)), None
 
-    (vectors, _), _ = jax.lax.scan(move, (draws[picks], energies[picks]), jnp.arange(SWEEPS * len(space.traits)))
-    return vectors, jnp.full(chains, jax.nn.logsumexp(log_weights) - jnp.log(len(draws) * chains))
+    start = vectors, query.energy(model, vectors)
+    return jax.lax.scan(move, start, jnp.arange(SWEEPS * len(space.traits)))[0][0]
+
+
+@jax.jit
+def fresh_draw(
+    model: ConceptModel, query: Query, pooled: Float[Array, " concepts"], key: Key[Array, ""]
+) -> Float[Array, " concepts"]:
+    """A draw from Eq. 18 that is not limited to the vectors of `weighted_vectors`, of which `pooled` is one."""
+    if model.has_closed_form and query.evidence is None:
+        return _draw_exactly(model, query, key, 1)[0][0]
+    start = jnp.where(query.settings.known, 0.0, pooled > 0)
+    return model.space.fix(_gibbs(model, query, start[None], key)[0], query.settings)

@@ -76,7 +76,8 @@ def evaluate_classifier(
     if against:
         require_comparable(run, against.run)
         models["against"] = against
-    features = {key: model.features([data.pictures[i] for i in rows]) for key, model in models.items()}
+    pictures = [data.pictures[row] for row in rows]
+    features = {key: model.features(pictures, label="Reading", across_hosts=True) for key, model in models.items()}
     answers = {key: model.predict(features[key]) for key, model in models.items()}
     answers |= baselines(data, answers[name][1])
     scores = {key: per_image(data, rows, *answer) for key, answer in answers.items()}

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 from ecdm_jax.concepts import Labels
-from ecdm_jax.readers.scoring import exact_interval
 
 GROUPS = 8  # that the jackknife leaves out in turn
 
@@ -37,11 +36,25 @@ def mean(values: np.ndarray) -> Estimate:
 
 
 def rate(values: np.ndarray) -> Estimate:
-    """For shares. Where each is 0 or 1 the interval is exact, so that a perfect score has some width too."""
+    """The mean of scores from 0 to 1, with Gaffke's interval. Where each score is 0 or 1, it is Clopper and Pearson's.
+
+    Each end is a quantile of the Bayesian bootstrap of the scores and one more: a 0 for the low end, and a 1 for the
+    high end. So a perfect score has an interval of some width, and a worse score has a lower one.
+    """
     values = values[~np.isnan(values)]
-    if len(values) and np.isin(values, (0, 1)).all():
-        return Estimate(float(values.mean()), *exact_interval(values.sum(), len(values), 0.025), len(values))
-    return mean(values).within(0, 1)
+    if not len(values):
+        return Estimate(None, None, None, 0)
+    ends = (_bootstrap_quantile(np.append(values, extra), level) for extra, level in ((0, 0.025), (1, 0.975)))
+    return Estimate(float(values.mean()), next(ends), next(ends), len(values))
+
+
+def _bootstrap_quantile(values: np.ndarray, level: float) -> float:
+    """From the beta distribution that has the bootstrap's mean and variance."""
+    centre, variance = values.mean(dtype=float), values.var(dtype=float) / (len(values) + 1)
+    if variance == 0:
+        return float(centre)
+    size = centre * (1 - centre) / variance - 1
+    return float(betaincinv(size * centre, size * (1 - centre), level))
 
 
 def jackknife(statistic: Callable[..., float | None], *arrays: np.ndarray) -> Estimate:

@@ -20,6 +20,7 @@ from ecdm_jax.evaluation.workspace import Workspace
 from ecdm_jax.runtime.storage import array_digest, digest
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
+PROTOCOL_VERSION = 2  # raise this when the same settings would give other chunks
 IMAGES = 192
 PAPER_IMAGES = {"cub": 1200, "awa2": 2400, "celeba_hq": 600}
 EDITED_SHARE = 3  # one image in this many is also edited and imputed, which costs more
@@ -49,6 +50,7 @@ def evaluate(trained: LoadedRun, out: Path, request: Request) -> dict[str, Any]:
     run, data = run_data(trained.run, request.data_path)
     judge = Judge.of(run.config.data, run.data, request.judge, request.features)
     identity = {
+        "protocol version": PROTOCOL_VERSION,
         "run": _weights(trained),
         "reader": array_digest(readers[0].calibrator.weights)[:32],
         "against": against and _weights(against),

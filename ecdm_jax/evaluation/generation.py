@@ -72,7 +72,7 @@ class Generation:
         requests: list[dict[str, Any]] = []
         for y, shown in zip(self.context.instructions(self.targets), (values > 0.5) & known, strict=True):
             names = ", ".join(name for name, here in zip(trained.vocabulary.concepts, shown, strict=True) if here)
-            written = Instruction().text(trained) + f" with {names.replace('_', ' ')}" * bool(names)
+            written = y.text(trained) + f" with {names.replace('_', ' ')}" * bool(names)
             requests.append(
                 {
                     "file": f"{len(requests):05d}.png",

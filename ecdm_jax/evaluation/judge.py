@@ -66,11 +66,11 @@ class Judge:
         return self.classifier.config.backbone
 
     def concepts(self, images: Sequence[Image.Image]) -> np.ndarray:
-        return self.classifier.predict(self.classifier.features(images, None))[0]
+        return self.classifier.predict(self.classifier.features(images))[0]
 
     def __call__(self, images: Sequence[Image.Image]) -> JudgeOutputs:
         """Every image is first brought to the run's size, so that real and drawn ones are treated alike."""
-        features = self.classifier.features(images, None)
+        features = self.classifier.features(images)
         concepts, classes = self.classifier.predict(features)
         if self.inception is None:
             return JudgeOutputs(concepts, classes, features, classes)

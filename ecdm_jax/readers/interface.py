@@ -67,5 +67,5 @@ def with_off_subject(reasons: np.ndarray, off_subject: np.ndarray) -> np.ndarray
 
 def read_in_batches(read: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], count: int, size: int) -> Reading:
     """`read` takes the indices of some pictures, and returns their probabilities and their indices into `REASONS`."""
-    probabilities, reasons = in_batches(read, np.arange(count), size=size, label="Reading")
+    probabilities, reasons = in_batches(read, np.arange(count), size=size, label="Reading", across_hosts=True)
     return Reading(probabilities, [REASONS[reason] for reason in reasons])

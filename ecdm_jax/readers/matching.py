@@ -50,7 +50,9 @@ class MatchingReader:
             return [Record(basis) for basis in bases]
         latents = examples.latents[chosen].astype(np.float32)
         match = self._matcher([self.class_prompts[label] for label in examples.classes[chosen]])
-        readings = in_batches(match, latents, np.arange(len(latents)), size=self.batch_size, label="Scoring the reader")
+        readings = in_batches(
+            match, latents, np.arange(len(latents)), size=self.batch_size, label="Scoring the reader", across_hosts=True
+        )
         scores = ConfusionCounts.per_concept(readings, Labels(*(part[chosen] for part in examples.labels)))
         return [Record(basis, score) for basis, score in zip(bases, scores, strict=True)]
 

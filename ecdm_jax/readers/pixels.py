@@ -68,6 +68,7 @@ class PixelReader:
             np.arange(len(pictures)),
             size=self._batch_size,
             label="Learning the labels",
+            across_hosts=True,
         )
         embeddings = normalised(parts[0][:, 0])
         self._fit = FewLabels.fit(parts, self.words(embeddings), labels)

@@ -10,10 +10,12 @@ from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.progress import progress
 
 
-def in_batches(function: Callable[..., Any], *arrays: Any, size: int, label: str | None = None) -> Any:
+def in_batches(
+    function: Callable[..., Any], *arrays: Any, size: int, label: str | None = None, across_hosts: bool = False
+) -> Any:
     """Apply `function` to `size` rows at a time, repeating the last row to fill the last batch. Returns NumPy.
 
-    A `label` marks long work: it gets a progress bar, and the hosts share it.
+    `label` names a progress bar. With `across_hosts`, the hosts share the batches, so all of them must make this call.
     """
     count = len(arrays[0])
     size = min(size, count)
@@ -26,5 +28,5 @@ def in_batches(function: Callable[..., Any], *arrays: Any, size: int, label: str
             return result
 
         starts = range(0, count, size)
-        results = hosts.shared_map(one_batch, starts) if label else [one_batch(start) for start in starts]
+        results = hosts.shared_map(one_batch, starts) if across_hosts else [one_batch(start) for start in starts]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)

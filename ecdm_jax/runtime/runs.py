@@ -2,8 +2,6 @@
 
 import dataclasses
 import json
-import re
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -71,7 +69,7 @@ class Run:
     def steps(self) -> list[int]:
         """The steps that have a checkpoint."""
         names = (path.name for path in (self.folder / "checkpoints").glob("*"))
-        return sorted(int(name) for name in names if re.fullmatch(r"\d+", name))
+        return sorted(int(name) for name in names if name.isdecimal())
 
     @property
     def _calibration(self) -> Path:
@@ -80,23 +78,21 @@ class Run:
     @property
     def finished(self) -> bool:
         """Calibration is written last."""
-        return self._calibration.is_dir() and self.config.steps in self.steps
+        return self._calibration.is_dir() and self.steps[-1:] == [self.config.steps]
 
     def save_step(self, step: int, arrays: dict[str, Any]) -> None:
-        """The newest two steps are kept."""
+        """An earlier calibration of this step was fitted to other weights, so it goes first."""
         from ecdm_jax.runtime import checkpoints
 
-        checkpoints.save(self._checkpoint(step), arrays)
-        for old in self.steps[:-2]:
-            shutil.rmtree(self._checkpoint(old), ignore_errors=True)  # another host may be at it too
+        checkpoints.remove(self._checkpoint(f"calibration-{step}"))
+        checkpoints.save_step(self._checkpoint(step).parent, step, arrays)
 
     def save_calibration(self, arrays: dict[str, Any]) -> None:
         from ecdm_jax.runtime import checkpoints
 
-        if not self._calibration.is_dir():  # it outlives a last step that was damaged and is trained again
-            checkpoints.save(self._calibration, arrays)
-        for old in set(self._calibration.parent.glob("calibration-*")) - {self._calibration}:
-            shutil.rmtree(old, ignore_errors=True)
+        checkpoints.remove(self._calibration)
+        checkpoints.save(self._calibration, arrays)
+        checkpoints.remove(*set(self._calibration.parent.glob("calibration-*")) - {self._calibration})
 
     def load_step(self) -> dict[str, Any]:
         """The arrays of the newest step."""
@@ -122,9 +118,9 @@ class Run:
     def rewind_log(self, step: int) -> None:
         """Drop what was logged after `step`, as training is about to repeat it."""
         path = self.folder / "metrics.jsonl"
-        lines = re.findall(r'^(\{"step": (\d+),.*\}\n)', path.read_text(), re.MULTILINE) if path.exists() else []
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []  # a kill can leave the last line unfinished
         with atomic_write(path) as scratch:
-            scratch.write_text("".join(line for line, logged in lines if int(logged) <= step))
+            scratch.write_text("".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= step))
 
 
 def newest_run(kind: str | None = None) -> Path:
@@ -134,7 +130,10 @@ def newest_run(kind: str | None = None) -> Path:
         raise InputError("There is no run under runs/. Train one with `ecdm train --config demo`, or pass --run.")
 
     def rank(folder: Path) -> tuple[bool, float]:
-        fits = f'"kind": "{kind}"'.encode() in (folder / "run.json").read_bytes()
+        try:
+            fits = Run.open(folder).config.kind == kind
+        except InputError:  # a damaged run is an error only if it is the one that is taken
+            fits = False
         return fits, max(path.stat().st_mtime for path in folder.glob("*.json*"))
 
     return max(folders, key=rank)

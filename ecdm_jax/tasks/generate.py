@@ -39,10 +39,8 @@ def generate(
     fixed, indices = trained.vocabulary.settings(settings), np.arange(count)
     shape = None if size == (None, None) else trained.backbone.image_size(*size)
     sampler = trained.sampler(sampling, seed, shape)
-    distribution = infer(trained, instruction, fixed)
-    picks = distribution.pick(example_keys(seed, jnp.asarray(indices)))
-    vectors = distribution.vectors[picks]
-    instructions = [instruction if label < 0 else Instruction(int(label)) for label in distribution.labels[picks]]
+    vectors, labels = infer(trained, instruction, fixed).draw(example_keys(seed, jnp.asarray(indices)))
+    instructions = [instruction if label < 0 else Instruction(int(label)) for label in labels]
     latents = trained.latents_with(sampler, vectors, indices)
     for _ in range(rounds - 1):
         vectors = _reconsider(trained, instructions, fixed, latents, vectors, seed)

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 RECONSTRUCTION_WEIGHT = 1.0  # how strongly the visible part steers the hidden one; see `inpaint`
 
 
-@per_image("known", "context", "examples", stored=True)
+@per_image("known", "context", "examples")
 def inpaint_latents(
     diffusion: Diffusion,
     known: Array,
@@ -109,7 +109,7 @@ def impute(
             asked, keys = [instructions[i] for i in indices], example_keys(seed, jnp.asarray(indices))
             evidence = read_visible(cropped, [y.label for y in asked]) if read_visible else [None] * len(indices)
             beliefs = [infer(trained, y, fixed, each) for y, each in zip(asked, evidence, strict=True)]
-            vectors = np.stack([belief.vectors[belief.pick(keys[i : i + 1])[0]] for i, belief in enumerate(beliefs)])
+            vectors = np.concatenate([belief.draw(keys[i : i + 1])[0] for i, belief in enumerate(beliefs)])
             made = fill_in(trained, visible, mask, (trained.model.context(vectors), away_from), sampling, seed, indices)
             results += [
                 Imputation(

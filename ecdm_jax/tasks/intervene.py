@@ -75,7 +75,7 @@ def intervene(
         for changes in requests or [_corrections(trained, y, reading)]:
             if options.regenerate:
                 distribution = infer(trained, y, requests[0] if requests else changes)  # one draw for a whole sweep
-                drawn = distribution.vectors[distribution.pick(example_keys(options.seed, jnp.array([example])))[0]]
+                (drawn,), _ = distribution.draw(example_keys(options.seed, jnp.array([example])))
                 target = np.asarray(trained.model.space.fix(jnp.asarray(drawn), changes))
             else:
                 target = _keep_the_rest(trained, y, reading, changes)

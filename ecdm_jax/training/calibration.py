@@ -47,7 +47,9 @@ def fit_reader(
 
     grid = Grid.spanning(diffusion.schedule.length, limits.timesteps, latents.shape[1:], config.seed)
     energy_features = EnergyFeatures(model, diffusion, grid, batch)
-    activations = in_batches(energy_features.activations, latents[training], size=batch, label="Fitting the probe")
+    activations = in_batches(
+        energy_features.activations, latents[training], size=batch, label="Fitting the probe", across_hosts=True
+    )
     probe, left_out = Probe.fit(activations, dataset.labels_of(training))
 
     stand_ins = training[: 4 * ENOUGH if len(held_out) < ENOUGH else 0]
@@ -61,7 +63,11 @@ def fit_reader(
     rows = np.concatenate([stand_ins, held_out])
     scored = np.concatenate([rows, test])
     features = in_batches(
-        lambda x: concept_features(energy_features, probe, x)[0], latents[scored], size=batch, label="Calibrating"
+        lambda x: concept_features(energy_features, probe, x)[0],
+        latents[scored],
+        size=batch,
+        label="Calibrating",
+        across_hosts=True,
     )
     features[: len(stand_ins), :, 0] = left_out[: len(stand_ins)]
     pixel_probe = profile = None
@@ -96,6 +102,7 @@ def _pixel_features(
         rows,
         size=8 * encoders[0].batch_size,
         label="Reading pixels",
+        across_hosts=True,
     )
 
 

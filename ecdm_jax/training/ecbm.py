@@ -128,12 +128,14 @@ class ECBMRecipe:
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         if self.transformer:
-            return encoded(self.transformer, [to_image(values) for values in pixels], self.size[0], None)
+            return encoded(self.transformer, [to_image(values) for values in pixels], self.size[0])
         return to_pixels(pixels) if self.config.trains_backbone else self.extractor(None, pixels)
 
     def inputs(self, digests: tuple[str, str]) -> np.ndarray:
         if self.transformer:
-            features = encoded(self.transformer, self.dataset.pictures, self.size[0], "Encoding")
+            features = encoded(
+                self.transformer, self.dataset.pictures, self.size[0], label="Encoding", across_hosts=True
+            )
             self.scaling = {"scaling": scaling_of(features[self.dataset.rows("train")])}
             return scaled(features, self.scaling["scaling"])
         frozen = self.resnet if not self.config.trains_backbone else None

@@ -58,13 +58,13 @@ def _adamw(config: Optimiser) -> optax.GradientTransformation:
     return optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(1.0, b2=0.99, weight_decay=config.weight_decay))
 
 
-def learning_rate(config: Training, step: int) -> float:
+def learning_rates(config: Training) -> np.ndarray:
+    """One for each step."""
     peak, warmup = config.optimiser.learning_rate, min(30, config.steps // 10)
-    if config.optimiser.schedule == "constant":
-        return peak
-    if step < warmup:
-        return peak * (step + 1) / (warmup + 1)
-    return peak * (1 + math.cos(math.pi * (step - warmup) / (config.steps - warmup))) / 2
+    if config.optimiser.schedule == "constant" or not peak:
+        return np.full(config.steps, peak, np.float32)
+    schedule = optax.warmup_cosine_decay_schedule(peak / (warmup + 1), peak, warmup, config.steps)
+    return np.asarray(schedule(np.arange(config.steps)), np.float32)
 
 
 def build_step(loss: Loss, config: Optimiser, devices: Sequence[Any] | None) -> Callable[..., Any]:
@@ -97,14 +97,15 @@ class Stepper:
 
     def __init__(self, problem: Problem, config: Training, state: State) -> None:
         self.problem, self.config, self.step = problem, config, int(state.step)
+        self.rates = learning_rates(config)
         self.devices = _devices_for(problem.batch_at(self.step), config)
         self.state, self.frozen = hosts.replicated((state, problem.frozen), self.devices)
         self._take = build_step(problem.loss, config.optimiser, self.devices if jax.process_count() == 1 else None)
 
     def __call__(self) -> dict[str, Array]:
-        parts, rate = (len(self.devices), self.config.accumulate, -1), learning_rate(self.config, self.step)
+        parts, rate = (len(self.devices), self.config.accumulate, -1), self.rates.take(self.step, mode="clip")
         batch = jax.tree.map(lambda x: x.reshape(*parts, *x.shape[1:]), self.problem.batch_at(self.step))
-        self.state, metrics = self._take(self.state, self.frozen, batch, np.float32(rate))
+        self.state, metrics = self._take(self.state, self.frozen, batch, rate)
         self.step += 1
         return metrics
 

@@ -1,7 +1,9 @@
-"""p(c | y): which concepts go with an instruction, given any that are set (Eq. 11 and 18)."""
+"""The instruction y, and the distribution of the concepts that go with it (Eq. 11 and 18)."""
 
 import dataclasses
+import functools
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,13 +14,14 @@ from scipy.special import logsumexp, softmax
 
 from ecdm_jax.concepts import Labels
 from ecdm_jax.config.data import fill_template
-from ecdm_jax.energy.inference import Evidence, Query, descend, weighted_vectors
+from ecdm_jax.energy.inference import EXACT_UP_TO, Evidence, Query, descend, fresh_draw, weighted_vectors
 from ecdm_jax.errors import InputError
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
 log = logging.getLogger(__name__)
 
 CHAINS, FEWEST_CHAINS = 1024, 64  # in all, and for each class
+PICK_STREAM, REDRAW_STREAM = 2**31 - 1, 2**31 - 2  # of an example's key. The sampler's noise takes the first ones
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,12 +57,18 @@ class Distribution:
     weights: Float[np.ndarray, " count"]
     labels: Int[np.ndarray, " count"]  # -1 for no class
     marginals: Float[np.ndarray, " concepts"]
+    redraw: dict[int, Callable[..., Any]]  # for each class, where `vectors` are only a sample of a large space
 
-    def pick(self, keys: Key[Array, " batch"]) -> Int[np.ndarray, " batch"]:
-        """One independent draw for each key, as an index."""
-        dice = np.asarray(jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 2**31 - 1)))(keys))
+    def draw(self, keys: Key[Array, " batch"]) -> tuple[Float[np.ndarray, "batch concepts"], Int[np.ndarray, " batch"]]:
+        """One independent concept vector for each key, and its class."""
+        uniform = np.asarray(jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, PICK_STREAM)))(keys))
         cumulative = np.cumsum(self.weights)
-        return np.searchsorted(cumulative, dice * cumulative[-1], side="right")
+        picks = np.searchsorted(cumulative, uniform * cumulative[-1], side="right")
+        vectors, labels = self.vectors[picks], self.labels[picks]
+        if self.redraw:
+            own = jax.vmap(jax.random.fold_in, (0, None))(keys, REDRAW_STREAM)
+            vectors = np.stack([self.redraw[y](x, key) for y, x, key in zip(labels, vectors, own, strict=True)])
+        return vectors, labels
 
 
 def query(trained: LoadedRun, instruction: Instruction, settings: Labels, evidence: Evidence | None = None) -> Query:
@@ -87,8 +96,10 @@ def infer(
     conditioned = settings.known.any() or evidence is not None
 
     parts: list[tuple[Any, ...]] = []
+    redraw: dict[int, Callable[..., Any]] = {}
     for option, share in zip(options, shares, strict=True):
         asked = query(trained, option, settings, evidence)
+        label = -1 if option.label is None else option.label
         if trained.config.inference.concepts == "descent":
             marginals = np.asarray(descend(model, asked))
             vectors, log_weights = marginals[None], np.zeros(1)
@@ -98,8 +109,9 @@ def infer(
             if conditioned and len(options) > 1:
                 free = weighted_vectors(model, query(trained, option, trained.vocabulary.settings()), key, chains)[1]
             log_weights = log_weights.astype(float) - logsumexp(free)
-        label = -1 if option.label is None else option.label
+            if model.space.size > EXACT_UP_TO:
+                redraw[label] = functools.partial(fresh_draw, model, asked)
         parts.append((vectors, log_weights + np.log(share), np.full(len(vectors), label), marginals[None]))
     pooled, scores, labels, rates = (np.concatenate(column) for column in zip(*parts, strict=True))
     marginals = softmax([logsumexp(part[1]) for part in parts]) @ rates
-    return Distribution(pooled, softmax(scores), labels, marginals.clip(0, 1).round(7))
+    return Distribution(pooled, softmax(scores), labels, marginals.clip(0, 1).round(7), redraw)
