@@ -1,7 +1,7 @@
 """Energy-Based Conceptual Diffusion Models in JAX.
 
-The public interface is the names below, `ecdm_jax.config` and the command line. Most of them import
-JAX, so they load on first use.
+The public interface is the names below, `ecdm_jax.config` and the command line. Most of them import JAX, so they are
+loaded on first use.
 """
 
 import importlib

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 
 class InputError(ValueError):
-    """Something the user gave is wrong. The message names the cause; the command line prints it and exits 2."""
+    """A mistake in the input. The message names the cause. The command line prints it, and exits 2."""
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:

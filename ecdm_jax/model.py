@@ -1,4 +1,4 @@
-"""`ECDM`: a trained run, with a method for each job. It writes no files."""
+"""`ECDM`: a trained run, with a method for each job."""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +16,7 @@ from ecdm_jax.tasks.common.instruction import Instruction
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.tasks.concepts import concepts
 from ecdm_jax.tasks.debug import debug
+from ecdm_jax.tasks.export import export
 from ecdm_jax.tasks.generate import generate
 from ecdm_jax.tasks.impute import impute
 from ecdm_jax.tasks.interpret import interpret, with_heat_maps
@@ -24,11 +25,26 @@ from ecdm_jax.tasks.results import Generated, Imputation, Intervention
 
 
 class ECDM:
-    """Named concepts on a frozen Stable Diffusion.
+    """Named concepts on a frozen Stable Diffusion. Open one with `ECDM.load`.
 
-    Images are paths, folders or PIL images. `settings` are `{"red crown": 1}` or `["red crown=1"]`. A `prompt` may
-    replace `class_name`; with neither, a job averages over the classes. `steps`, `guidance`, `eta` and `sampler`
-    default to the run's own. A `model` is a name, or a `config.Model` with LoRAs. A mistake raises `InputError`.
+    The methods share these arguments:
+
+    - `images`: a path, a folder, a PIL image, or a list of those.
+    - `class_name`: a class of the run. `prompt` is free text in its place. With neither, all classes are mixed as they
+      were in training.
+    - `settings`: concepts to set, from 0 (absent) to 1 (present), as `{"red crown": 1}` or `["red crown=1"]`.
+    - `model`: the Stable Diffusion model to inspect, as a hub id, a path or a `config.Model`. By default, the backbone.
+    - `seed`, `steps`, `guidance`: the random seed, the number of denoising steps and the classifier-free guidance
+      scale. The last two default to the run's own.
+
+    A mistake in the input raises `InputError`. Results are returned and not saved, but the methods do fill the cache.
+
+    Example:
+        ```python
+        model = ECDM.load("runs/demo")
+        (bird,) = model.generate("Royal Jay", settings={"red belly": 1})
+        print(model.debug(bird.image, "Royal Jay")[0].wrong)  # ["red belly", "white belly"]
+        ```
     """
 
     def __init__(self, trained: LoadedRun) -> None:
@@ -46,25 +62,33 @@ class ECDM:
         batch_size: int | None = None,
         encoders: Sequence[str] = (),
     ) -> "ECDM":
-        """Open a run folder.
+        """Open a run folder. The backbone's weights are loaded when a job first needs them.
 
-        `backbone` says where its backbone is now, and `backbone_loras` take the place of its LoRAs. `networks` lists
-        the `module:Class` networks that it may import. `preset="paper"` answers by the paper's inference.
-        `encoders` say where its reader's SigLIP and DINOv2 are now.
+        Args:
+            run: The folder that `train` wrote.
+            backbone: Where the run's Stable Diffusion is now, if it has moved. Other weights are refused.
+            backbone_loras: LoRA files, each as `FILE` or `FILE:SCALE`, in place of those that the run was trained with.
+            networks: The custom networks that may be imported, each as `module:Class`. A run that was trained with one
+                needs this, which keeps a downloaded run from running code.
+            preset: `"paper"` uses the paper's inference in place of ours.
+            batch_size: How many images to process at once.
+            encoders: Where the reader's SigLIP 2 and DINOv2 are now, if they have moved.
         """
         loading = backbone, _listed(networks), preset, batch_size, _listed(backbone_loras), _listed(encoders)
         return cls(LoadedRun(run, *loading))
 
     @property
     def concept_names(self) -> tuple[str, ...]:
+        """The run's concepts, in the order in which results list them."""
         return self._trained.vocabulary.concepts
 
     @property
     def class_names(self) -> tuple[str, ...]:
+        """The run's classes. Empty if its data had none."""
         return self._trained.vocabulary.classes
 
     def concepts(self, class_name: str | None = None, *, prompt: str | None = None, settings: Settings = ()) -> Result:
-        """The marginals of p(c | y, settings)."""
+        """How likely each concept is in a class, given any that are set: p(c | y). No image is drawn."""
         return concepts(self._trained, Instruction.of(self._trained, class_name, prompt), settings)
 
     def generate(
@@ -83,7 +107,16 @@ class ECDM:
         width: int | None = None,
         rounds: int = 1,
     ) -> list[Generated]:
-        """Images that vary as the class does, each with the concept vector that made it."""
+        """Draw images. Each has its own concepts, sampled from p(c | y), so the images vary as the class does.
+
+        Args:
+            count: How many images to draw.
+            eta: Sample with DDIM and this eta, from 0 (deterministic) to 1 (as DDPM).
+            sampler: `"dpm++"` or `"ddim"`.
+            height: In pixels. By default, the training size.
+            width: In pixels. By default, the height.
+            rounds: Draw this many times, inferring the concepts again from the last image each time.
+        """
         instruction = Instruction.of(self._trained, class_name, prompt)
         sampling = self._trained.sampling(steps, guidance, eta, sampler)
         return generate(self._trained, instruction, settings, count, seed, sampling, (height, width), rounds)
@@ -103,10 +136,14 @@ class ECDM:
         steps: int | None = None,
         guidance: float | None = None,
     ) -> list[Interpretation]:
-        """p(c | x). With no images, `count` are drawn from `model` first.
+        """Read which concepts each image shows: p(c | x).
 
-        The method "calibrated" says what an image shows, and ignores the class. "matching" is the paper's: it says
-        which concepts `model` used to draw the image from the class's prompt. `heat_maps` adds where the evidence lies.
+        Args:
+            method: `"calibrated"` reads what the image shows, and ignores the class. `"matching"` is the paper's
+                method, which reads the concepts that `model` used to draw the image from the class's prompt.
+            null_text_steps: For `"matching"`: steps of null-text optimisation at each timestep.
+            heat_maps: Also return where in the image the evidence for each concept lies.
+            count: With no `images`, this many are drawn from `model` first.
         """
         instruction = Instruction.of(self._trained, class_name, prompt)
         sampling = self._trained.sampling(steps, guidance)
@@ -132,7 +169,13 @@ class ECDM:
         steps: int | None = None,
         guidance: float | None = None,
     ) -> list[Diagnosis]:
-        """`interpret`, beside p(c | y). What the class shows less often than `unlikely` is wrong."""
+        """Flag the concepts in each image that are unlikely for its class. It takes the arguments of `interpret`.
+
+        Args:
+            prompt_template: The inspected model's prompt, with `{}` for the class.
+            negative_prompt: The inspected model's negative prompt.
+            unlikely: A concept is wrong if the class agrees with the image less often than this.
+        """
         instruction = Instruction.of(self._trained, class_name, prompt)
         sampling = self._trained.sampling(steps, guidance)
         inspection = Inspection.of(
@@ -156,10 +199,15 @@ class ECDM:
         steps: int | None = None,
         guidance: float | None = None,
     ) -> list[Intervention]:
-        """Edit images to the settings or, with none, to what their class expects.
+        """Edit images: change some concepts, and keep the rest. With no `settings`, correct what `debug` flags.
 
-        A list of classes, or of dicts of settings, gives each image its own.
-        `regenerate` draws a fresh image instead, and `sweep` gives five results per image, from 0 to 1.
+        Args:
+            class_name: One class for all images, or a list with one for each.
+            settings: The changes for all images, or a list with a dict for each.
+            regenerate: Draw a new image with the changed concepts, as the paper does, in place of editing.
+            mask: A picture of the image's size. Only the part under its white pixels changes.
+            strength: How far the image may change, from 0 (not at all) to 1 (redrawn from noise), as in img2img.
+            sweep: A concept's name. Each image then gives five results, with that concept going from 0 to 1.
         """
         trained, listed = self._trained, list_images(images)
         names = [class_name] * len(listed) if class_name is None or isinstance(class_name, str) else list(class_name)
@@ -187,7 +235,11 @@ class ECDM:
         steps: int | None = None,
         guidance: float | None = None,
     ) -> list[Imputation]:
-        """Fill the white part of the mask, with concepts inferred from the class and from what is visible."""
+        """Fill in the masked part of each image, with concepts that fit the class and the visible part.
+
+        Args:
+            mask: A picture of the images' size, white where they are to be filled.
+        """
         trained, listed = self._trained, list_images(images)
         instructions = [Instruction.of(trained, class_name, prompt)] * len(listed)
         return impute(trained, listed, read_mask(mask), instructions, settings, seed, trained.sampling(steps, guidance))
@@ -211,10 +263,18 @@ class ECDM:
         steps: int | None = None,
         guidance: float | None = None,
     ) -> Audit:
-        """Draw `count` images per class from `model`, or per concept for `adherence`, and test what it gets wrong.
+        """Draw images of each class from `model`, read them, and test each concept's rate against the training data's.
 
-        With `against`, test what differs from that model, on the same seeds. `images` is a folder, with a sub-folder
-        for each class, to audit in place of a model. `verify` is a table of checked images to score the reader on.
+        `method`, `null_text_steps`, `prompt_template` and `negative_prompt` are as in `debug`.
+
+        Args:
+            against: Test what differs from this other model, on the same seeds.
+            against_seed: Give that model another seed.
+            images: A folder with a sub-folder for each class. Its pictures are audited in place of a model's.
+            verify: A table of images that you have checked, on which the reader's errors are measured.
+            classes: Audit only these.
+            count: How many images to draw of each class or, with `adherence`, of each concept.
+            adherence: Test whether each concept appears when the prompt names it.
         """
         sampling = self._trained.sampling(steps, guidance)
         ours, theirs = (
@@ -224,6 +284,14 @@ class ECDM:
         folder, table = (None if path is None else Path(path) for path in (images, verify))
         scope = Scope(_listed(classes), count, seed, adherence, folder, table)
         return audit(ours, scope, None if against is None else theirs, seed if against_seed is None else against_seed)
+
+    def export(self, folder: str | Path) -> None:
+        """Copy the run to a new folder, without the training images that it holds, so that it can be shared.
+
+        In the copy, `impute` does not use the visible part to choose concepts, and `audit(method="matching")` needs
+        `verify`. All else gives the same results.
+        """
+        export(self._trained, Path(folder))
 
 
 def _listed(names: Collection[str]) -> list[str]:

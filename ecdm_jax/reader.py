@@ -63,6 +63,7 @@ class Reader:
 
     @property
     def concept_names(self) -> tuple[str, ...]:
+        """The concepts, each named by its text."""
         return self._vocabulary.concepts
 
     @property

@@ -10,21 +10,35 @@ TOO_MANY_SKIPPED = "too many images are blank, noise or off-subject"
 
 @dataclass(frozen=True, kw_only=True)
 class Rate:
-    """How often a model draws a concept. `low` and `high` allow for the number of pairs and the reader's errors."""
+    """How often one concept appears in one class's pictures.
+
+    Attributes:
+        class_name: The class.
+        concept: The concept.
+        expected: The rate that it should have, or the other model's rate. None if nothing was expected.
+        observed: The share of the pictures in which the reader sees it. None if none could be read.
+        count: How many pictures were read.
+        estimate: The true rate, estimated by correcting `observed` for the reader's errors.
+        low: The low end of the true rate's interval. With a verdict, it allows for the number of pairs tested.
+        high: The high end.
+        basis: "record" if the reader's errors were measured on held-out labels. "words" if they are not known.
+        verdict: "finding", "no finding", "cannot tell", "varies" (no clear expectation) or "measured" (none at all).
+        reason: Why the audit cannot tell.
+        instead: The concept of the same group that is drawn in its place.
+    """
 
     class_name: str | None
     concept: str
     expected: float | None
-    observed: float | None  # the share of the images in which the reader sees it; None if none could be read
-    count: int = 0  # images that were read
-    estimate: float | None = None  # of the true rate: `observed`, corrected for the reader's errors
+    observed: float | None
+    count: int = 0
+    estimate: float | None = None
     low: float
     high: float
-    basis: str = "record"  # of that correction: the reader's "record" on held-out labels, or none, for "words"
-
-    verdict: str  # "finding", "no finding", "cannot tell", "varies" (no clear expectation) or "measured" (none)
-    reason: str | None = None  # why it cannot tell
-    instead: str | None = None  # the concept of the same group that is drawn in its place
+    basis: str = "record"
+    verdict: str
+    reason: str | None = None
+    instead: str | None = None
 
     @property
     def gap(self) -> float:
@@ -34,15 +48,25 @@ class Rate:
 
 @dataclass(frozen=True)
 class ReaderAccuracy:
-    """The reader's accuracy on one concept, beside that of always giving the commoner answer."""
+    """How well the reader reads one concept.
+
+    Attributes:
+        accuracy: The share of labelled images that it read rightly.
+        majority: The accuracy of always giving the commoner answer.
+        images: How many images that was measured on.
+        verified: Whether those are images that you checked, and not the run's held-out ones.
+        low: The low end of the accuracy's 95% interval.
+        high: The high end.
+        basis: What the concept was learned from: "labels", "model-labelled" or "words".
+    """
 
     accuracy: float | None
     majority: float | None
     images: int
-    verified: bool  # measured on images that the user checked, and not on the run's held-out ones
-    low: float | None = None  # of the accuracy's 95% interval
+    verified: bool
+    low: float | None = None
     high: float | None = None
-    basis: str = "labels"  # or "model-labelled", or "words"
+    basis: str = "labels"
 
     @classmethod
     def of(cls, score: ConfusionCounts, basis: str, verified: bool = False) -> "ReaderAccuracy":
@@ -52,12 +76,27 @@ class ReaderAccuracy:
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
+    """The result of an audit.
+
+    Attributes:
+        model: The model or the folder that was audited.
+        against: The model that it was compared with, if any.
+        method: The reader.
+        variant: The version of the method.
+        adherence: Whether the prompts named concepts, and not classes.
+        steps: The number of denoising steps. None with no run.
+        guidance: The guidance scale. None with no run.
+        reader: The reader's accuracy on each concept.
+        rates: One for each pair of a class and a concept.
+        samples: Every picture, with what the reader saw in it.
+    """
+
     model: str
-    against: str | None  # the model whose rates are the expected ones
+    against: str | None
     method: str
     variant: str
     adherence: bool
-    steps: int | None  # None where the pictures were read with no run
+    steps: int | None
     guidance: float | None
     reader: dict[str, ReaderAccuracy]
     rates: list[Rate]
@@ -70,7 +109,7 @@ class Audit:
 
     @property
     def status(self) -> str:
-        """ "failed", "undecided" or "passed"; or "measured", where nothing was expected."""
+        """One of "passed", "failed" and "undecided"; or "measured", where nothing was expected."""
         verdicts = {rate.verdict for rate in self.rates}
         if verdicts == {"measured"}:
             return "measured"
@@ -81,7 +120,7 @@ class Audit:
 
     @property
     def findings(self) -> list[Rate]:
-        """Worst first."""
+        """The rates that are wrong, worst first."""
         found = (rate for rate in self.rates if rate.verdict == "finding")
         return sorted(found, key=lambda rate: -abs(rate.gap))
 
@@ -93,4 +132,5 @@ class Audit:
 
     @property
     def cannot_tell(self) -> list[Rate]:
+        """The rates for which even a fault in every picture would have gone unnoticed."""
         return [rate for rate in self.rates if rate.verdict == "cannot tell"]

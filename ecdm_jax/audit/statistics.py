@@ -5,7 +5,7 @@ import dataclasses
 from ecdm_jax.readers.scoring import ConfusionCounts, Interval, exact_interval
 
 FALSE_ALARM_RATE = 0.05  # for a whole audit
-MANY = 256  # images. A fault that this many would not show is beyond the reader
+MANY = 256  # images. If even this many would not show a fault, the reader is to blame
 UNTESTED = "the reader was never tested on both cases"
 TOO_FEW = "too few images"
 UNREADABLE = "the reader cannot read it well enough"

@@ -1,16 +1,20 @@
 """A config file, with the preset and the flags that change it."""
 
-import contextlib
-import io
-import re
 import runpy
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from ecdm_jax.cli.flags import add_flags
 from ecdm_jax.config import Config, ECBMConfig
 from ecdm_jax.errors import InputError, first_line, unknown_name
 
 PACKAGE = Path(__file__).parents[1]
+FORMER_FLAGS = {
+    "--recompute": "--gradient-checkpointing",
+    "--no-recompute": "--no-gradient-checkpointing",
+    "--method.doubt": "--method.label-noise",
+}
 
 
 def packaged_configs() -> dict[str, Path]:
@@ -48,19 +52,49 @@ def _joined(flags: Sequence[str]) -> list[str]:
     return others + (["--data.concept", *concepts] if concepts else [])
 
 
-def with_flags(config: Config | ECBMConfig, flags: Sequence[str], command: str) -> Config | ECBMConfig:
-    """tyro gives every field a flag. It draws a box round a mistake, which is cut here to one line."""
-    import tyro
+def _renamed(flag: str) -> str:
+    name, equals, value = flag.partition("=")
+    return FORMER_FLAGS.get(name, name) + equals + value
 
-    complaint = io.StringIO()
-    try:
-        with contextlib.redirect_stderr(complaint):
-            return tyro.cli(
-                type(config), default=config, args=_joined(flags), prog=command, config=(tyro.conf.AvoidSubcommands,)
-            )
-    except SystemExit as stop:
-        if not stop.code:
-            raise
-    lines = [line for line in re.sub(r"\x1b\[[\d;]*m", "", complaint.getvalue()).splitlines() if "╭" not in line]
-    message = " ".join(re.sub("[│╰╯]", " ", " ".join(lines)).split()).split("──")[0].split("For full helptext")[0]
-    raise InputError(f"{message.strip()} (see {command} --config NAME --help)")
+
+def with_flags(config: Config | ECBMConfig, flags: Sequence[str], command: str) -> Config | ECBMConfig:
+    """tyro gives every field a flag. A mistake becomes an `InputError`, in place of tyro's own report."""
+    import tyro
+    from tyro import _errors as events
+
+    def refuse(event: events.ParseErrorEvent) -> None:
+        match event:
+            case events.UnrecognizedArgs(tokens=tokens):
+                cause = f"Unknown argument {tokens[0]}."
+            case events.InvalidChoice(argument=argument, value=value, choices=choices):
+                cause = f"{argument.lowered.name_or_flags[-1]} is {value!r}, but must be one of {', '.join(choices)}."
+            case events.BadValue(argument=argument):
+                cause = f"{argument.lowered.name_or_flags[-1]} needs a value."
+            case events.InstantiationFailure(argument=flag, message=message):
+                cause = f"{flag.lowered.name_or_flags[-1]}: {message}." if flag else message
+            case _:
+                return
+        raise InputError(f"{cause} See {command} --config NAME --help.")
+
+    with events.on_parse_error(refuse):
+        given = _joined([_renamed(flag) for flag in flags])
+        return tyro.cli(type(config), default=config, args=given, prog=command, config=(tyro.conf.AvoidSubcommands,))
+
+
+def add_config_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-h", "--help", action="store_true", help="list these flags, and one for each field of the config"
+    )
+    parser.add_argument(
+        "--config", metavar="FILE_OR_NAME", help="a Python file, or a packaged config: demo, folder, cub, ecbm_demo…"
+    )
+    add_flags(parser, "--preset")
+
+
+def config_from(arguments: Namespace) -> Config | ECBMConfig:
+    if arguments.help:
+        arguments.parser.print_help()
+    elif arguments.config is None:
+        raise InputError("Name a config: --config configs/demo.py, or --config demo.")
+    config, flags = load_config(arguments.config or "folder"), arguments.config_flags + ["--help"] * arguments.help
+    return with_flags(config.with_paper_preset() if arguments.preset else config, flags, arguments.parser.prog)

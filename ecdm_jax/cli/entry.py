@@ -1,34 +1,57 @@
 """Run one command, and turn a user's mistake into a line or two and exit status 2."""
 
+import argparse
 import contextlib
+import importlib
 import logging
 import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
 
-from ecdm_jax.cli.flags import build_parser
+from ecdm_jax.cli.commands import COMMANDS
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import progress
+from ecdm_jax.runtime.storage import cache_folder
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, conflict_handler="resolve", **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """The result's `run_command` carries out the command. One that takes a config gets the unknown flags too."""
+    parser = _Parser(prog="ecdm", description="Read, audit and edit generated images in named concepts.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name in argv[:1]:
+            module = importlib.import_module(f"ecdm_jax.cli.commands.{name.replace('-', '_')}")
+            module.add_arguments(command)
+            command.set_defaults(parser=command, run_command=module.run)
+    arguments, unknown = parser.parse_known_args(argv)
+    if "config" in arguments:
+        arguments.config_flags = unknown
+    elif unknown:
+        raise InputError(f"Unknown argument {unknown[0]}. See ecdm {arguments.command} --help.")
+    return arguments
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """`argv` starts with the command's name, and defaults to the process's own arguments."""
+    if "jax" not in sys.modules:  # a program that uses JAX itself keeps its settings
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "jax"))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        os.environ.setdefault("USE_TORCH", "0")  # diffusers would spend seconds on importing an installed PyTorch
     try:
-        arguments, flags = build_parser().parse_known_args(argv)
-        with _speaking(), _memory_advice(arguments.command):
-            if arguments.command in ("train", "check"):
-                from ecdm_jax.cli import training
-
-                return getattr(training, arguments.command)(arguments, flags)
-            if flags:
-                raise InputError(f"Unknown argument {flags[0]}. See ecdm {arguments.command} --help.")
-            from ecdm_jax.cli import jobs, reviews, words
-
-            if arguments.command in ("interpret", "audit") and words.given(arguments):
-                return getattr(words, arguments.command)(arguments)
-            name = arguments.command.replace("-", "_")
-            return getattr(reviews if hasattr(reviews, name) else jobs, name)(arguments)
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        with _logging_to_stderr(), _memory_advice(arguments.command):
+            return arguments.run_command(arguments)
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
@@ -39,6 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextlib.contextmanager
 def _memory_advice(command: str) -> Iterator[None]:
+    """XLA has no type of exception for running out of memory, only a status in its message."""
     try:
         yield
     except (MemoryError, RuntimeError, ValueError) as error:
@@ -58,10 +82,8 @@ class _Formatter(logging.Formatter):
 
 
 @contextlib.contextmanager
-def _speaking() -> Iterator[None]:
-    """Our notes and progress bars go to stderr, and the libraries' chatter goes nowhere."""
-    if "jax" not in sys.modules:  # the process is ours
-        os.environ.setdefault("USE_TORCH", "0")  # diffusers would spend seconds on importing an installed PyTorch
+def _logging_to_stderr() -> Iterator[None]:
+    """Our notes and progress bars go to stderr, and absl's notices are hidden."""
     logging.getLogger("absl").setLevel(logging.ERROR)
     log, handler = logging.getLogger("ecdm_jax"), logging.StreamHandler()
     handler.setFormatter(_Formatter())

@@ -1,27 +1,24 @@
 """Open the run that a command names. Whatever can be checked without JAX is checked first."""
 
 import logging
-import os
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ecdm_jax.cli.flags import HOSTS
+import ecdm_jax
 from ecdm_jax.config import Model
 from ecdm_jax.data.images import list_images, read_image
 from ecdm_jax.errors import InputError, check_loading
 from ecdm_jax.runtime.outputs import check_folder
 from ecdm_jax.runtime.runs import Run, newest_run
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from ecdm_jax.ecbm.loaded_run import LoadedClassifier
+    from ecdm_jax.model import ECDM
+    from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
-NOT_FOR_THE_JOB = (
-    "command images run backbone backbone_lora network preset batch_size json out audit worst pairs "
-    "lora embedding model_config fail_on_findings encoder concept concept_file labels subject "
-    + HOSTS.replace("--", "").replace("-", "_")
-).split()
+log = logging.getLogger(__name__)
 
 
 def out_folder(arguments: Namespace) -> Path:
@@ -49,29 +46,27 @@ def checked_run(arguments: Namespace, kind: str | None) -> Run:
     return run
 
 
-def load_run(arguments: Namespace, run: Run) -> Any:
-    if run.config.kind == "ecbm":
-        from ecdm_jax.ecbm.loaded_run import LoadedClassifier
-
-        return LoadedClassifier(run.folder, arguments.backbone, arguments.preset, arguments.batch_size)
+def load_run(arguments: Namespace, run: Run) -> "LoadedRun":
     from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
     loading = arguments.backbone, arguments.network, arguments.preset, arguments.batch_size, arguments.backbone_lora
     return LoadedRun(run.folder, *loading, arguments.encoder)
 
 
-def open_model(arguments: Namespace, kind: str | None = "ecdm") -> tuple[Any, dict[str, Any]]:
-    """An `ECDM` or an `ECBM`, and the flags that its method takes under the same names."""
-    import ecdm_jax
+def load_classifier(arguments: Namespace, run: Run) -> "LoadedClassifier":
+    from ecdm_jax.ecbm.loaded_run import LoadedClassifier
 
-    run = checked_run(arguments, kind)
-    options = {name: x for name, x in vars(arguments).items() if name not in NOT_FOR_THE_JOB and x is not None}
-    if "model" in arguments:
-        options["model"] = Model(
-            arguments.model, tuple(arguments.lora), tuple(arguments.embedding), arguments.model_config
-        )
+    return LoadedClassifier(run.folder, arguments.backbone, arguments.preset, arguments.batch_size)
+
+
+def open_ecdm(arguments: Namespace) -> "ECDM":
+    run = checked_run(arguments, "ecdm")
     join_hosts(arguments)
-    return getattr(ecdm_jax, run.config.kind.upper())(load_run(arguments, run)), options
+    return ecdm_jax.ECDM(load_run(arguments, run))
+
+
+def inspected_model(arguments: Namespace) -> Model:
+    return Model(arguments.model, tuple(arguments.lora), tuple(arguments.embedding), arguments.model_config)
 
 
 def join_hosts(arguments: Namespace) -> None:
@@ -91,9 +86,13 @@ def join_hosts(arguments: Namespace) -> None:
         raise InputError(
             f"Cannot join the other hosts: {error}\n--distributed needs SLURM, Open MPI or a TPU pod."
         ) from error
-    # The CPU's collectives announce themselves on stdout, which belongs to our results.
-    sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
+    if jax.default_backend() == "cpu":
+        from wurlitzer import pipes
+
+        from ecdm_jax.runtime import hosts
+
+        with pipes(stderr=None):  # Gloo announces its first connection on stdout, which is kept for the results
+            hosts.wait()
 
 
 def readable(sources: Sequence[Path]) -> tuple[list[Any], int]:

@@ -26,13 +26,15 @@ class Data:
 
     source: ClassVar[str]
     prompt_template: str = "a photo of {}"
-    """The instruction for a class. Without the class name, it is the subject that all images share."""
+    """The prompt for a class, with {} where its name goes. The rest should describe what all images show."""
     image_size: int | None = None
     """Side of the square training images. None takes the backbone's own."""
     calibration_share: float = 0.15
+    """The share of images held out to calibrate the reader, unless the data names that split."""
     test_share: float = 0.15
-    """Shares of the images held out, where the data set does not say which."""
+    """The share of images held out for testing, unless the data names that split."""
     seed: int = 0
+    """Decides which images are held out."""
 
     def __post_init__(self) -> None:
         fill_template(self.prompt_template, "")
@@ -63,7 +65,9 @@ class Folder(Data):
     path: str | None = None
     """The image folder, an archive of it, or the table in it."""
     image_column: str | None = None
+    """The column of file names, if it has an unusual name."""
     class_column: str | None = None
+    """The column of classes, if it has an unusual name."""
     concept_columns: tuple[str, ...] = ()
     """Use just these columns as concepts. By default, every column that can be one."""
     exclusive: tuple[str, ...] = ()
@@ -86,7 +90,7 @@ class Folder(Data):
 
     @property
     def subject_noun(self) -> str | None:
-        """ "chair", for the template "a photo of the chair {}"."""
+        """The subject, or else the template's noun: "chair", for "a photo of the chair {}"."""
         noun = re.fullmatch(r"an? \w+ of (?:the|an?) (\w+(?: \w+)?)", fill_template(self.prompt_template, "").lower())
         return (self.subject or "").strip() or (noun[1].removesuffix(" with") if noun else None)
 

@@ -17,7 +17,7 @@ class Bottleneck:
     """What is learned on top of the features. docs/ecbm.md gives the reasons."""
 
     head: Literal["ecbm", "cem", "cbm", "judge"] = "ecbm"
-    """ECBM or a baseline. judge is a CEM beside a plain class classifier, as evaluate trains it."""
+    """ECBM, or the baseline CEM or CBM. judge is what evaluate trains: a CEM and a separate class classifier."""
     hidden: int = 512
     dropout: float = 0.3
     class_weight: float = 3.0
@@ -25,7 +25,7 @@ class Bottleneck:
     global_weight: float = 1.0
     """The weights of the three losses in Eq. 4."""
     search: Literal["posterior", "descent"] = "posterior"
-    """predict returns the probabilities that Eq. 7 implies, or the minimum that Adam finds."""
+    """predict returns exact probabilities, or the minimum of the energy found by gradient descent, as in the paper."""
 
     def __post_init__(self) -> None:
         require_range(self, 1, 16384, "hidden")
@@ -43,7 +43,7 @@ class ECBMConfig(Training):
     checkpoint_every: int = 1000
     optimiser: Optimiser = OPTIMISER
     backbone: str = RESNET
-    """F: the hub id or folder of a ResNet, SigLIP 2 or DINOv2; or builtin:small, which is trained from nothing.
+    """The image encoder: a ResNet, SigLIP 2 or DINOv2, by hub id or folder; or builtin:small, trained from scratch.
     auto is SigLIP 2, or ResNet-50 with --finetune. A run that has started keeps its own."""
     finetune: bool = False
     """Train the ResNet too. By default it is frozen, and its features are cached."""

@@ -17,21 +17,23 @@ class Method:
     """What is learned. docs/method.md compares each default with the paper's choice."""
 
     concept_network: str = "residual"
-    """D_v: residual, plain, or your own Flax module as module:Class."""
+    """The network that turns concepts into the UNet's context (D_v): residual, plain, or your own as module:Class."""
     mapping_network: str = "mixture"
-    """D_uw: mixture, mlp, or your own Flax module as module:Class."""
+    """The network that scores how well concepts fit a class (D_uw): mixture, mlp, or your own as module:Class."""
     mapping_input: Literal["embeddings", "context"] = "embeddings"
-    """What D_uw sees: the concept embeddings v, or the whole context w = D_c(c)."""
+    """The mapping network's input: the concept embeddings, or the whole context, as in the paper."""
     negatives: Literal["all", "importance", "flipped"] = "all"
-    """The terms of the sum in Eq. 9. Only the mixture can add up all; other networks then take importance."""
+    """The mapping loss's negative examples: all concept vectors (for the mixture network; others then use
+    importance), an importance-weighted sample, or the paper's labels with some flipped."""
     label_noise: float = 0.5
-    """Share of training rows whose labels are blurred into probabilities."""
+    """The share of each batch whose 0/1 labels are replaced by probabilities drawn around them. The model then also
+    works for values between 0 and 1."""
     weighted_error: bool = True
-    """Weight the noise error of Eq. 6 by 1 / max(alpha, 0.05)."""
+    """Give more weight to the denoising error at high noise, where concepts are decided."""
     use_groups: bool = True
-    """Let the concepts of a group exclude each other."""
+    """Allow only one concept of a group, such as one crown colour, in an image."""
     mapping_weight: float = 0.1
-    """lambda_m in Eq. 4."""
+    """The weight of the mapping loss beside the denoising loss (lambda_m in Eq. 4)."""
 
     def __post_init__(self) -> None:
         require_range(self, 0, 1, "label_noise")
@@ -40,10 +42,10 @@ class Method:
 
 @dataclass(frozen=True)
 class Inference:
-    """How a trained run answers."""
+    """The methods that a trained run uses by default."""
 
     concepts: Literal["sample", "descent"] = "sample"
-    """p(c | y) as a distribution, or as the minimum of Eq. 11."""
+    """Sample each image's concepts, or always take the class's likeliest ones, as the paper does (Eq. 11)."""
     reader: Literal["calibrated", "matching"] = "calibrated"
     """The default method of interpret, debug and audit."""
     null_text_steps: int = 0
@@ -62,9 +64,11 @@ class Sampling:
     """The sampler's defaults for this run."""
 
     steps: int = 20
+    """Denoising steps."""
     guidance: float = 3.0
+    """The classifier-free guidance scale."""
     eta: float = 0.0
-    """DDIM's share of fresh noise."""
+    """DDIM's eta, from 0 (deterministic) to 1 (as DDPM)."""
     sampler: Literal["dpm++", "ddim"] = "dpm++"
     """DPM-Solver++ is of second order, and needs fewer steps."""
 
@@ -111,11 +115,13 @@ class Calibration:
     timesteps: int = 8
     """Noise levels at which an image is read. Each costs two UNet gradients."""
     probe_images: int = 4096
+    """At most this many training images are used to fit the reader."""
     calibration_images: int = 512
+    """At most this many are used to calibrate its probabilities."""
     test_images: int = 512
-    """At most this many images of the training, calibration and test split are used."""
+    """At most this many are used to measure its accuracy."""
     encoders: tuple[str, ...] = ()
-    """SigLIP 2 and DINOv2 models, as hub ids or folders, whose features the reader adds to the energy's."""
+    """SigLIP 2 and DINOv2 models, as hub ids or folders, that the reader uses beside the diffusion model."""
 
     def __post_init__(self) -> None:
         require_range(self, 1, math.inf, "timesteps", "probe_images", "calibration_images", "test_images")
@@ -134,11 +140,11 @@ class Config(Training):
     backbone_lora: tuple[str, ...] = ()
     """LoRA files to merge into the backbone, each as FILE or FILE:SCALE."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the frozen networks. auto is bfloat16 on an accelerator."""
+    """The precision of the frozen networks. auto is float32 on a CPU, and bfloat16 on a GPU or TPU."""
     gradient_checkpointing: bool = False
-    """Keep only each UNet block's input for the backward pass: less memory, for one more forward pass."""
+    """Save memory by computing the UNet's activations again in the backward pass. It costs one more forward pass."""
     mapping_batch_size: int = 128
-    """Rows of labels that the mapping energy sees in a step. They need no UNet."""
+    """Rows of labels for the mapping loss in each step. They are cheap, as they need no UNet pass."""
     method: Method = Method()
     inference: Inference = Inference()
     sampling: Sampling = Sampling()
@@ -152,7 +158,7 @@ class Config(Training):
 
     @property
     def variant(self) -> str:
-        """Names the version of the method behind a result: default, paper, or custom for anything in between."""
+        """The version of the method: default, paper, or custom for a mix of the two."""
         variants = {(Method(), Inference()): "default", (PAPER_METHOD, PAPER_INFERENCE): "paper"}
         return variants.get((self.method, self.inference), "custom")
 

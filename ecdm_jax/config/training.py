@@ -29,14 +29,16 @@ class Training:
     kind: ClassVar[str]
     data: Data
     steps: int = 2000
+    """Training steps."""
     batch_size: int = 16
     """Images in a step, over all devices and hosts."""
     accumulate: int = 1
-    """Take each device's part of a batch in this many pieces: the same step, in less memory."""
+    """Gradient accumulation: split each batch into this many pieces. The result is the same, in less memory."""
     checkpoint_every: int = 200
+    """Steps between two checkpoints."""
     seed: int = 0
     tensorboard: bool = False
-    """Also log to RUN/tensorboard. Needs the extra of that name."""
+    """Also log to RUN/tensorboard. Needs pip install ".[tensorboard]"."""
     optimiser: Optimiser = Optimiser()
 
     def __post_init__(self) -> None:

@@ -22,10 +22,10 @@ def edit(
     keys: Key[Array, " batch"],
     region: Region,
 ) -> Latents:
-    """Sample under `target` with the noise that would make `source` retrace the image.
+    """Edit by edit-friendly DDPM inversion (Huberman-Spiegelglas et al., 2024).
 
-    Each pivot is the image under its own independent noise. Whatever a stochastic step under `source` lacks to reach
-    the next pivot is added to the step under `target`, so equal denoisers return the image, with no optimisation.
+    The image is noised independently to every timestep. From those pivots follows the noise that would make sampling
+    under `source` pass through them. Sampling under `target` uses that same noise, so equal denoisers return the image.
     """
 
     def pivot(index: Any) -> Array:
@@ -53,10 +53,10 @@ def inpaint(
     region: Region,
     reconstruction_weight: Any,
 ) -> Latents:
-    """Sample inside `region`, and hold the rest to `known`.
+    """Sample inside `region`, and keep `known` outside it.
 
-    Holding alone lets the two parts settle on different poses and skies. So each step also moves the region down
-    the gradient of how far the model's guess at the clean image is from `known` outside it.
+    Keeping alone lets the two parts settle on different poses and skies. So each step also uses reconstruction guidance
+    (Ho et al., 2022): it follows the gradient of the predicted clean image's error outside the region.
     """
 
     def held(latents: Array, timestep: Array) -> Array:

@@ -30,10 +30,10 @@ def sample(
     keys: Key[Array, " batch"] | None = None,
     second_order: Bool[Array, ""] | bool = False,
 ) -> Latents:
-    """Walk from `timesteps[0]` to `timesteps[-1]` (Eq. 13). `keys` supply the fresh noise that `eta` lets in.
+    """Denoise from the first timestep to the last (Eq. 13). `keys` supply the noise that `eta` adds.
 
-    `second_order` is DPM-Solver++(2M): DDIM's step, with its guess at the clean image extrapolated from the last
-    guess. The last two steps stay first-order: in log signal-to-noise they are too unlike their neighbours in length.
+    `second_order` is DPM-Solver++(2M) (Lu et al., 2022): DDIM's step, with the predicted clean image extrapolated from
+    the previous one. The last two steps stay first-order, as their lengths in log SNR differ much from the others'.
     """
     lengths = jnp.diff(jax.scipy.special.logit(schedule.alphas[timesteps]))
 

@@ -39,10 +39,10 @@ class Schedule(struct.PyTreeNode):
         return len(self.alphas) - 1
 
     def timesteps(self, steps: int, dense_at_end: bool = False) -> Int[Array, " points"]:
-        """The timesteps that a sampler visits, from the noisiest down to `CLEAN`: diffusers' "leading" spacing.
+        """The timesteps that a sampler visits, from the noisiest down to `CLEAN`, in diffusers' "leading" spacing.
 
-        That starts short of the top and ends in a leap, which together hide all that a second-order sampler gains.
-        A `dense_at_end` path starts at the top, and its steps shorten on the way down.
+        That spacing skips the highest noise and ends in a large step, which cancels the gain of a second-order sampler.
+        `dense_at_end` starts at the highest noise, and takes ever shorter steps.
         """
         if not 1 <= steps <= self.length - self.offset:
             raise InputError(f"{steps} sampling steps: use 1 to {self.length - self.offset}.")

@@ -1,4 +1,4 @@
-"""`ECBM`: a trained classifier, with a method for each job. It writes no files."""
+"""`ECBM`: a trained classifier, with a method for each job."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from ecdm_jax.tasks.results import Prediction
 
 
 class ECBM:
-    """From an image through named concepts to its class. Images and `settings` are as for `ECDM`."""
+    """A classifier that predicts an image's concepts and its class together. Arguments are as for `ECDM`."""
 
     def __init__(self, trained: LoadedClassifier) -> None:
         self._trained = trained
@@ -23,7 +23,14 @@ class ECBM:
     def load(
         cls, run: str | Path, *, backbone: str | None = None, preset: str | None = None, batch_size: int | None = None
     ) -> "ECBM":
-        """Open a run folder. `backbone` says where its ResNet is now. `preset="paper"` searches as the slides do."""
+        """Open a run folder.
+
+        Args:
+            run: The folder that `train` wrote.
+            backbone: Where the run's image encoder is now, if it has moved.
+            preset: `"paper"` predicts by the authors' gradient descent, in place of exact probabilities.
+            batch_size: How many images to process at once.
+        """
         return cls(LoadedClassifier(run, backbone, preset, batch_size))
 
     @property
@@ -35,7 +42,7 @@ class ECBM:
         return self._trained.vocabulary.classes
 
     def predict(self, images: Images, *, settings: Settings = ()) -> list[Prediction]:
-        """p(c, y | x, settings). A setting corrects its concept, and moves related concepts and the class."""
+        """Each image's concepts and class. A setting corrects one concept, and related ones and the class follow."""
         trained, listed = self._trained, list_images(images)
         fixed = trained.vocabulary.settings(settings)
         if not listed:
@@ -53,7 +60,7 @@ class ECBM:
         ]
 
     def concepts(self, class_name: str | None = None, *, settings: Settings = ()) -> Result:
-        """p(c_k | y), p(c_k | c_j) or p(c_k | c_j, y), from the global energy."""
+        """How likely each concept is, given the class, some other concepts, or both. It needs no image."""
         trained, vocabulary = self._trained, self._trained.vocabulary
         if (head := trained.config.method.head) != "ecbm":
             raise InputError(f"{trained.run.folder} is the baseline {head}, which has no p(c | y). Only ECBM has.")

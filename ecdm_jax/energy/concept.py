@@ -51,12 +51,14 @@ def concept_loss(
     space, means = model.space, model.constants.means
 
     def draw(key: Array, row: Labels) -> tuple[Array, Array, Array]:
-        coin_key, label_key, time_key, noise_key = jax.random.split(key, 4)
+        choice_key, label_key, time_key, noise_key = jax.random.split(key, 4)
         concepts = space.fix(means, row)
         if model.method.label_noise:
             blurred = jnp.where(row.known, space.label_noise(label_key, concepts, means), 0)
             settled = space.total(1.0 - row.known) == 0  # a group with an unknown cell is left as it is
-            concepts = jnp.where(jax.random.bernoulli(coin_key, model.method.label_noise) & settled, blurred, concepts)
+            concepts = jnp.where(
+                jax.random.bernoulli(choice_key, model.method.label_noise) & settled, blurred, concepts
+            )
         timestep = jax.random.randint(time_key, (), 0, diffusion.schedule.length)
         return concepts, timestep, jax.random.normal(noise_key, latents.shape[1:])
 

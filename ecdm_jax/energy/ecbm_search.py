@@ -26,9 +26,7 @@ class Classifier(struct.PyTreeNode):
     params: Any
     class_shares: Float[Any, " classes"]
     means: Float[Any, " concepts"]
-    energy_weights: Float[
-        Any, " 3"
-    ]  # the weights of the concept and class energies in Eq. 7, and the step size for matching
+    energy_weights: Float[Any, " 3"]  # of the concept and class energies in Eq. 7; the step size for matching
     head: Head = struct.field(pytree_node=False)
 
     def logits(self, features: Features, settings: Labels) -> Logits:

@@ -43,7 +43,7 @@ class Grid(struct.PyTreeNode):
 def cell_energies(
     diffusion: Diffusion, latents: Latents, levels: Grid, context: Context, weighted: bool
 ) -> Float[Array, "batch height width"]:
-    """Eq. 6 in each latent cell, each row at its own level. Mirrored noise cancels the noise's first order."""
+    """Eq. 6 in each latent cell, each row at its own timestep. Antithetic noise (n and -n) lowers the variance."""
     latents, timesteps, context = (jnp.concatenate([x, x]) for x in (latents, levels.timesteps, context))
     noise = jnp.concatenate([levels.noise, -levels.noise])
     noisy = diffusion.schedule.add_noise(latents, noise, timesteps)
@@ -87,7 +87,7 @@ def linearise(model: ConceptModel) -> tuple[Array, Array]:
 
 @dataclasses.dataclass(frozen=True)
 class EnergyFeatures:
-    """A batch holds (image, level) pairs, so that one image fills a device as well as many do."""
+    """Features of an image, taken from the concept energy. Batches hold (image, timestep) pairs, to fill a device."""
 
     model: ConceptModel
     diffusion: Diffusion

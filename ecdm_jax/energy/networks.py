@@ -47,7 +47,7 @@ class ResidualMLP(PlainMLP):
 
 
 def narrow(embeddings: Array, width: int) -> Array:
-    """A linear projection whose output moves at the same pace under Adam, however wide the text encoder is."""
+    """A linear projection whose output changes equally fast under Adam, however wide the text encoder is."""
     dense = nn.Dense(width, use_bias=False, kernel_init=nn.initializers.normal(1))
     return dense(embeddings) * embeddings.shape[-1] ** -0.5
 
@@ -67,7 +67,7 @@ class MappingMLP(nn.Module):
 
 
 class MappingMixture(nn.Module):
-    """D_uw as a soft minimum of linear energies that the instruction chooses: one for each variety of a class."""
+    """D_uw as a soft minimum of linear energies that the instruction chooses: one for each mixture component."""
 
     components: int = 16
     hidden: int = 128

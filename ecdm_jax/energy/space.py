@@ -1,4 +1,4 @@
-"""The space of concept vectors: free concepts are coins, and each group is a die with one face per concept."""
+"""The space of concept vectors. A trait is either one yes/no concept, or a group of which exactly one holds."""
 
 import itertools
 import math
@@ -86,9 +86,9 @@ class ConceptSpace(struct.PyTreeNode):
 
     def draw(self, key: Key[Array, ""], rates: Concepts) -> Concepts:
         """Valid vectors of 0 and 1 with these rates, every trait on its own."""
-        dice = jax.random.uniform(key, (*rates.shape[:-1], len(self.traits)), maxval=1 - 1e-6)[..., self.trait_of]
+        uniform = jax.random.uniform(key, (*rates.shape[:-1], len(self.traits)), maxval=1 - 1e-6)[..., self.trait_of]
         before = 0 if self.free.all() else jnp.matmul(rates, np.triu(self.together, 1), precision="highest")
-        return ((before <= dice) & (dice < before + rates)).astype(jnp.float32)
+        return ((before <= uniform) & (uniform < before + rates)).astype(jnp.float32)
 
     def log_probability(
         self, vectors: Float[Array, "vectors concepts"], rates: Float[Array, "sources concepts"]
@@ -103,7 +103,7 @@ class ConceptSpace(struct.PyTreeNode):
         return jnp.where(self.free, rates > 0.5, winner).astype(jnp.float32)
 
     def label_noise(self, key: Key[Array, ""], concepts: Concepts, means: Concepts) -> Concepts:
-        """Blur labels into probabilities p for which P(c = 1 | p) = p, from nearly certain to nearly `means`.
+        """Replace labels by probabilities p, drawn so that P(c = 1 | p) = p. They range from near the label to `means`.
 
         p ~ Beta(s m + c, s (1 - m) + 1 - c), or the Dirichlet of the same form in a group, with log s in [-2, 3].
         """

@@ -1,9 +1,9 @@
 """What the visible part of an image says about its concepts, as a likelihood that multiplies p(c | y).
 
-The default reader cannot be used: it has only seen whole images, and it would guess hidden concepts from visible
-ones, which the mapping energy then counts again. So a probe is fitted to the run's stored examples under the same
-mask, and its outputs are modelled as Gaussian around a linear function of all the concepts. An output that merely
-echoes other concepts then says nothing about its own.
+The default reader cannot be used. It has only seen whole images, and it would guess hidden concepts from visible ones,
+which p(c | y) then counts again. So a probe is fitted to the run's stored examples under the same mask. Its outputs are
+modelled as Gaussian around a linear function of all the concepts. An output that only reflects other concepts then
+gives no evidence about its own.
 """
 
 from typing import Any

@@ -14,6 +14,14 @@ Probabilities = dict[str, float]
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """What every result has.
+
+    Attributes:
+        class_name: The class, if there is one.
+        concepts: A value from 0 to 1 for each concept, by name.
+        variant: The version of the method that made it: "default", "paper", or "custom" for a mix of the two.
+    """
+
     class_name: str | None
     concepts: Probabilities
     variant: str
@@ -21,29 +29,54 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class Interpretation(Result):
-    """p(c | x). `image` is the file that was read, or else the picture itself."""
+    """The concepts that one image shows. `concepts` holds their probabilities.
+
+    Attributes:
+        image: The file that was read, or else the picture itself.
+        abstained: None, or why the image was not read: "blank", "noise" or "off-subject". Ignore `concepts` then.
+        method: The reader: "words", "labels", "calibrated" or "matching".
+        question: The question that this method answers, in words.
+        calibrated: Whether the probabilities were fitted to held-out labels, so that 0.8 is right 8 times in 10.
+        accuracy: The reader's accuracy on held-out labels, for each concept. None where it was not measured.
+        accuracy_intervals: The 95% interval of each accuracy.
+        basis: What each concept was learned from: "labels", "model-labelled" or "words".
+        caveats: The concepts that the training data does not tell apart, each with the reason.
+        prompt: If the image was drawn from the inspected model: its prompt.
+        negative_prompt: Its negative prompt.
+        seed: Its seed.
+        index: Its position among the images of that seed.
+        heat_maps: On request: for each concept, the evidence in each cell of the latent grid.
+    """
 
     image: Path | Image.Image
-    abstained: str | None = None  # "blank", "noise" or "off-subject". The probabilities then mean nothing
+    abstained: str | None = None
     method: str
     question: str
     calibrated: bool
-    accuracy: dict[str, float | None]  # on held-out labels; None where it was not measured
-    accuracy_intervals: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)  # at 95%
-    basis: dict[str, str] = field(default_factory=dict)  # what the reader rests on: labels, model-labelled or words
-    caveats: dict[str, str]  # concepts that the training data does not tell apart
-    prompt: str | None = None  # set where the image was drawn from the inspected model, with the fields below
+    accuracy: dict[str, float | None]
+    accuracy_intervals: Mapping[str, tuple[float, float] | None] = field(default_factory=dict)
+    basis: dict[str, str] = field(default_factory=dict)
+    caveats: dict[str, str]
+    prompt: str | None = None
     negative_prompt: str | None = None
     seed: int | None = None
     index: int | None = None
-    heat_maps: dict[str, np.ndarray] | None = None  # on request: each latent cell's evidence for each reading
+    heat_maps: dict[str, np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
 class Disagreement:
+    """A concept on which an image and its class disagree.
+
+    Attributes:
+        concept: Its name.
+        observed: Its probability in the image, p(c | x).
+        expected: Its probability in the class, p(c | y).
+    """
+
     concept: str
-    observed: float  # p(c | x)
-    expected: float  # p(c | y)
+    observed: float
+    expected: float
 
     @property
     def chance(self) -> float:
@@ -52,18 +85,25 @@ class Disagreement:
 
     @property
     def gap(self) -> float:
+        """The distance between the two probabilities."""
         return abs(self.observed - self.expected)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis(Interpretation):
-    """p(c | x) beside p(c | y). `disagreements` holds what the class makes unlikely, worst first."""
+    """An `Interpretation`, beside what is expected of the image's class.
+
+    Attributes:
+        expected: Each concept's probability in the class.
+        disagreements: What the image shows that is unlikely for the class, worst first.
+    """
 
     expected: Probabilities
     disagreements: list[Disagreement]
 
     @property
     def wrong(self) -> list[str]:
+        """The names of the concepts in `disagreements`."""
         return [disagreement.concept for disagreement in self.disagreements]
 
 

@@ -24,7 +24,7 @@ def worth_labelling(results: Sequence[Interpretation], labelled: Collection[Path
     """Files that have no label yet, each with the reason for choosing it.
 
     Half are those on which the reader is least sure, which teach it most. The others are drawn at random, because
-    only those can measure its accuracy. With no labels yet, all are: the words' uncertainties mean little.
+    only those can measure its accuracy. With no labels yet, all are: probabilities from words are unreliable.
     """
     files = {x.image.resolve(): x for x in results if isinstance(x.image, Path) and not x.abstained}
     paths = [path for path in files if path not in labelled]

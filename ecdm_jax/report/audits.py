@@ -65,9 +65,7 @@ def reader_table(audit: Audit) -> Table:
         (name, x.accuracy, x.majority, f"{x.images} {source[x.verified]}" + ", model-labelled" * (x.basis != "labels"))
         for name, x in audit.reader.items()
     )
-    return Table.of(
-        "How far the reader can be trusted", ("concept", "accuracy", "always the commoner value", "on"), rows
-    )
+    return Table.of("The reader's accuracy", ("concept", "accuracy", "always the commoner value", "on"), rows)
 
 
 def corrected_examples(audit: Audit, intervene: Callable[..., list[Intervention]]) -> list[tuple[Rate, Intervention]]:

@@ -107,7 +107,7 @@ def edits(results: Sequence[Intervention], sweep: str | None = None) -> Figure:
         _show(
             below,
             result.image,
-            "edited" if result.succeeded else "did not take",
+            "edited" if result.succeeded else "edit failed",
             changes,
             "black" if result.succeeded else WRONG,
         )

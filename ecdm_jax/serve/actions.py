@@ -41,6 +41,8 @@ class Actions:
         rows = [
             [n + " ✗" * (n in result.wrong), f"{result.concepts[n]:.2f}", f"{result.expected[n]:.2f}"] for n in names
         ]
+        if result.abstained:
+            return [], f"This image was not read, because it is {result.abstained}."
         return rows, f"Unlikely for the class: {', '.join(result.wrong) or 'nothing'}."
 
     def heat_maps(self, path: str | None, class_name: str | None) -> list[tuple[Image.Image, str]]:
@@ -50,7 +52,7 @@ class Actions:
         if class_name is None:
             raise InputError("Choose a class first: the image is corrected to what that class expects.")
         (result,) = self.model.intervene(_given(path), class_name)
-        line = "The edit took." if result.succeeded else f"The edit did not take for {', '.join(result.failed)}."
+        line = "The edit succeeded." if result.succeeded else f"The edit failed for {', '.join(result.failed)}."
         return enlarged(result.image), line if result.changes else "There was nothing to correct."
 
     def impute(

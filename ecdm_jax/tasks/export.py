@@ -9,11 +9,6 @@ from ecdm_jax.runtime.outputs import check_folder
 from ecdm_jax.runtime.storage import atomic_write
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
-WHAT_IS_LOST = (
-    "The copy holds none of your images. In it, impute takes the concepts from the class and --set alone, and not from "
-    "the visible part, and audit --method matching needs --verify to score its reader. All else gives the same results."
-)
-
 
 def export(trained: LoadedRun, folder: Path) -> None:
     check_folder(folder)

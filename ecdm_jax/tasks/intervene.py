@@ -25,12 +25,12 @@ from ecdm_jax.tasks.results import SWEEP, Intervention
 
 Vector = Float[np.ndarray, " concepts"]
 
-GUIDANCE_SCALES = (1.5, 3.0, 5.0)  # an edit that does not read back is tried again on the next rung
+GUIDANCE_SCALES = (1.5, 3.0, 5.0)  # an edit that fails is tried again with the next one
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """With neither `strength` nor `guidance`, each image gets the gentlest edit that takes."""
+    """With neither `strength` nor `guidance`, each image gets the lowest guidance at which its edit succeeds."""
 
     regenerate: bool
     mask: Mask | None
@@ -103,7 +103,7 @@ def _named(trained: LoadedRun, labels: Labels) -> dict[str, float]:
 
 
 def _corrections(trained: LoadedRun, instruction: Instruction, reading: Vector) -> Labels:
-    """Step 1 of Sec. 3.5: turn round each concept that the class makes unlikely."""
+    """Step 1 of Sec. 3.5: flip each concept that the class makes unlikely."""
     vocabulary = trained.vocabulary
     flagged = disagreements(vocabulary.named(reading), concepts(trained, instruction, ()).concepts)
     changes = vocabulary.settings()
@@ -142,7 +142,7 @@ def _edit(inspection: Inspection, images: Sequence[Picture], plans: list[Plan], 
         examples = np.array([p.example for p in chosen])
         edited = editor([images[i] for i in examples], before, after, examples, guidance)
         results |= zip(pending, _read_back(inspection, images, chosen, edited), strict=True)
-        # A slider stays on the first rung, so that a larger value always means a larger change.
+        # A value between 0 and 1 keeps the first scale, so that a larger value always means a larger change.
         pending = [
             i for i in sorted(set(pending)) if not results[i].succeeded and set(results[i].changes.values()) <= {0, 1}
         ]

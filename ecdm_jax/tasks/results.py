@@ -1,4 +1,4 @@
-"""What the jobs return. Concepts are always named, and `variant` says which version of the method made a result."""
+"""What the jobs return, where it is more than a reading."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,13 @@ SWEEP = (0.0, 0.25, 0.5, 0.75, 1.0)  # the values of a swept concept, each of wh
 
 @dataclass(frozen=True, kw_only=True)
 class Generated(Result):
-    """An image, and the concept vector that made it. It is example `index` under `seed`."""
+    """A generated image. `concepts` holds the values that it was drawn with.
+
+    Attributes:
+        image: The picture.
+        seed: The seed of the call.
+        index: Its position among the images of that seed.
+    """
 
     image: Image.Image
     seed: int
@@ -21,7 +27,12 @@ class Generated(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction(Result):
-    """ECBM's p(c, y | x). `class_name` is the likeliest of `classes`."""
+    """An ECBM's answer for one image. `class_name` is the likeliest class.
+
+    Attributes:
+        image: The file that was read, or else the picture itself.
+        classes: The probability of each class.
+    """
 
     image: Path | Image.Image
     classes: Probabilities
@@ -29,18 +40,27 @@ class Prediction(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Intervention(Result):
-    """`concepts` is the corrected vector. `before` and `after` are the readings of `source` and of `image`."""
+    """An edited image. `concepts` holds the values that the edit aimed at.
+
+    Attributes:
+        image: The edited picture.
+        source: The input.
+        changes: What was asked for, with what follows from it: a red crown is not black.
+        before: The concepts that the reader sees in `source`.
+        after: The concepts that it sees in `image`.
+        caveats: The changed concepts that the training data does not tell apart from others.
+    """
 
     image: Image.Image
     source: Path | Image.Image
-    changes: Probabilities  # what was asked for, with what the groups imply
+    changes: Probabilities
     before: Probabilities
     after: Probabilities
     caveats: dict[str, str]
 
     @property
     def failed(self) -> list[str]:
-        """The changes that do not read back. A slider between 0.25 and 0.75 asks for neither side."""
+        """The changes that the reader does not see in the result. Values between 0.25 and 0.75 are not checked."""
         decided = {name: value > 0.5 for name, value in self.changes.items() if abs(value - 0.5) >= 0.25}
         return [name for name, present in decided.items() if (self.after[name] > 0.5) != present]
 
@@ -54,7 +74,13 @@ class Intervention(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Imputation(Result):
-    """`concepts` is the vector that filled the mask: one draw from the distribution whose marginals are `marginals`."""
+    """An image whose masked part has been filled in. `concepts` holds the values that it was filled with.
+
+    Attributes:
+        image: The filled picture.
+        source: The input.
+        marginals: Each concept's probability given the class and the visible part. `concepts` was sampled from these.
+    """
 
     image: Image.Image
     source: Path | Image.Image

@@ -162,7 +162,7 @@ class ECBMRecipe:
     def calibrate(self, params: Any, inputs: np.ndarray) -> dict[str, Any]:
         data, model = self.dataset, self.model.replace(params=params["head"])
         if not isinstance(model.head, Energies):
-            return {"trust": model.energy_weights}
+            return {"trust": model.energy_weights}  # "trust" is the run format's key
         if not len(rows := data.rows("calibration")[:CALIBRATION_IMAGES]):
             log.warning("The calibration split is empty, so the weights of the joint energy keep their defaults.")
             return {"trust": model.energy_weights}

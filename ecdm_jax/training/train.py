@@ -48,7 +48,19 @@ def recipe_for(config: Config | ECBMConfig, dataset: Dataset) -> ECDMRecipe | EC
 
 
 def train(config: Config | ECBMConfig, out: str | Path) -> Run:
-    """Train and calibrate. The same call continues an interrupted run, and more `steps` extend a finished one."""
+    """Train a run, and then calibrate its reader.
+
+    The same call continues an interrupted run, and leaves a finished one as it is. More `steps` train it further.
+
+    Args:
+        config: A `Config` for ECDM, or an `ECBMConfig`.
+        out: The run folder, which is also the result's `folder`.
+
+    Example:
+        ```python
+        train(Config(data=Folder(path="photos")), "runs/mine")
+        ```
+    """
     out = Path(out)
     earlier = _earlier_run(out)
     if earlier and earlier.config.kind != config.kind:

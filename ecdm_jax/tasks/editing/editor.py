@@ -50,7 +50,7 @@ def edit_concepts(
 class Editor:
     trained: LoadedRun
     steps: int
-    strength: float  # the share of the sampler's timesteps that is walked again
+    strength: float  # as in img2img: the share of the timesteps, counted from the clean end, that are sampled again
     mask: Mask | None
     seed: int
 

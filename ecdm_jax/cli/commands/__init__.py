@@ -1,0 +1,21 @@
+"""One module for each command, with `add_arguments(parser)` and `run(arguments)`, which returns the exit status.
+
+Only the module of the chosen command is imported, and none imports JAX before it has checked its arguments.
+"""
+
+COMMANDS = {
+    "audit": "measure how often concepts appear in a generator's images, and list those that it gets wrong",
+    "interpret": "read which concepts each image shows",
+    "check": "report on a config's images and labels, before you train",
+    "train": "learn concepts on a frozen Stable Diffusion, or train an ECBM classifier",
+    "concepts": "print how likely each concept is in a class",
+    "generate": "draw images of a class, and list the concepts of each",
+    "debug": "flag the concepts in an image that are unlikely for its class",
+    "intervene": "edit images: change some concepts, and keep the rest",
+    "impute": "fill in the masked part of images (inpainting)",
+    "predict": "with an ECBM run: predict the concepts and the class of images",
+    "evaluate": "score a run on its test split",
+    "export": "copy a run without your images in it, so that it can be shared",
+    "serve": "use a run in your browser, on a local page",
+    "fetch-inception": "download the Inception weights that FID needs",
+}

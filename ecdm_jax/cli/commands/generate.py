@@ -1,0 +1,36 @@
+"""`ecdm generate`: draw images, each with the concepts that made it."""
+
+from argparse import ArgumentParser, Namespace
+
+from ecdm_jax.cli import output, tables
+from ecdm_jax.cli.flags import RUN, SAMPLING, add_flags, keywords
+from ecdm_jax.cli.loading import open_ecdm
+
+OPTIONS = f"--class --prompt --set --count --sampler {SAMPLING}"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_flags(parser, OPTIONS)
+    parser.add_argument("--height", type=int, metavar="PX", help="the images' height (default: the training size)")
+    parser.add_argument("--width", type=int, metavar="PX", help="the images' width (default: their height)")
+    parser.add_argument(
+        "--eta", type=float, help="sample with DDIM and this eta, from 0 (deterministic) to 1 (as DDPM)"
+    )
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        default=1,
+        metavar="N",
+        help="draw N times, inferring the concepts again from the last image (default: 1)",
+    )
+    add_flags(parser, f"--out {RUN} --json")
+
+
+def run(arguments: Namespace) -> int:
+    results = open_ecdm(arguments).generate(**keywords(arguments, f"{OPTIONS} --height --width --eta --rounds"))
+    from ecdm_jax.report import figures
+
+    output.finish(
+        arguments, results, output.save_drawn(arguments, results), tables.print_made, figures.generated(results)
+    )
+    return 0

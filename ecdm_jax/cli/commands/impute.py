@@ -1,0 +1,28 @@
+"""`ecdm impute`: fill in the masked part of an image."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from ecdm_jax.cli import output, tables
+from ecdm_jax.cli.flags import RUN, SAMPLING, add_flags, add_images, keywords
+from ecdm_jax.cli.loading import open_ecdm, readable
+from ecdm_jax.data.images import read_mask
+
+OPTIONS = f"--class --prompt --set {SAMPLING}"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_images(parser, required=True)
+    parser.add_argument("--mask", type=Path, metavar="MASK.png", required=True, help="fill where this picture is white")
+    add_flags(parser, f"{OPTIONS} --out {RUN} --json")
+
+
+def run(arguments: Namespace) -> int:
+    mask = read_mask(arguments.mask)
+    images, status = readable(arguments.images)
+    results = open_ecdm(arguments).impute(images, arguments.mask, **keywords(arguments, OPTIONS))
+    from ecdm_jax.report import figures
+
+    paths = output.save_changed(arguments, results, ["imputed"])
+    output.finish(arguments, results, paths, tables.print_made, figures.imputed(results, mask))
+    return status

@@ -1,0 +1,127 @@
+"""`ecdm interpret`: which concepts each image shows, read from words or by a run."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ecdm_jax.cli import output, tables, words
+from ecdm_jax.cli.flags import (
+    METHOD,
+    MODEL,
+    RUN,
+    SAMPLING,
+    WORDS,
+    add_flags,
+    add_images,
+    keywords,
+)
+from ecdm_jax.cli.loading import inspected_model, open_ecdm, readable
+from ecdm_jax.readers.results import Diagnosis, Interpretation
+from ecdm_jax.report import audits, records
+from ecdm_jax.runtime.outputs import save_image, save_json
+
+log = logging.getLogger(__name__)
+
+OPTIONS = f"--class --prompt --heat-maps {METHOD} --count {SAMPLING}"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_images(parser, required=False)
+    add_flags(parser, f"{WORDS} {OPTIONS} {MODEL} --out {RUN} --json")
+
+
+def run(arguments: Namespace) -> int:
+    if words.given(arguments):
+        return run_from_words(arguments)
+    images, status = readable(arguments.images)
+    options, model = keywords(arguments, OPTIONS), inspected_model(arguments)
+    results = open_ecdm(arguments).interpret(images or None, model=model, **options)
+    report_readings(arguments, results, images or output.save_drawn(arguments, results))
+    return status
+
+
+def run_from_words(arguments: Namespace) -> int:
+    reader, folder = words.open_reader(arguments), output.report_folder(arguments)
+    images, status = readable(arguments.images)
+    results = reader.read(images) if status else reader.read(arguments.images)
+    from ecdm_jax.report import checks, pages
+
+    document = {"results": [records.record(result, Path(str(result.image))) for result in results]}
+    save_json(document, folder / "interpret.json")
+    page = pages.save_page("interpret", folder / "interpret.html", total=len(results), **checks.page_content(results))
+    if arguments.json:
+        tables.print_json(document)
+    else:
+        print_probabilities(results)
+        tables.show(checks.accuracy_table(results[0]))
+    words.advise(results, reader, folder)
+    log.info("Each concept's highest, middle and lowest pictures are in %s.", page)
+    return status
+
+
+def report_readings(arguments: Namespace, results: Sequence[Interpretation], paths: Sequence[Path]) -> None:
+    """Images that were given get a figure only if --out asks for one. matplotlib takes a second to import."""
+    figure, with_figure = None, arguments.out or not arguments.images
+    if with_figure or arguments.heat_maps:
+        from ecdm_jax.report import figures
+
+        figure = figures.readings(results) if with_figure else None
+        if arguments.heat_maps:
+            path = save_image(figures.heat_maps(results), output.report_folder(arguments) / "heat-maps.png")
+            log.info("The heat maps are in %s.", path)
+    output.finish(arguments, results, paths, print_readings, figure)
+
+
+def print_probabilities(results: Sequence[Interpretation]) -> None:
+    """A row for each image."""
+    names = list(results[0].concepts)
+    side_by_side = len(names) <= 2 * audits.SIDE_BY_SIDE
+
+    def cells(result: Interpretation) -> list[Any]:
+        if result.abstained:
+            return [f"not read: {result.abstained}"]
+        return list(result.concepts.values()) if side_by_side else [tables.likely(result.concepts)]
+
+    kind = "calibrated" if any(result.calibrated for result in results) else "not calibrated"
+    header = ("image", *(names if side_by_side else ["concepts"]))
+    tables.print_table(f"The probability of each concept ({kind})", header, [(x.image, *cells(x)) for x in results])
+
+
+def print_readings(results: Sequence[Interpretation], paths: Sequence[Any]) -> None:
+    first = results[0]
+    kind = "calibrated probabilities" if any(result.calibrated for result in results) else "not calibrated"
+    measured = (
+        "agreement with model-labelled images" if "model-labelled" in first.basis.values() else "held-out accuracy"
+    )
+    print(f"{first.question} (method {first.method}, {kind}; variant {first.variant})")
+    for result, path in zip(results, paths, strict=True):
+        if result.abstained:
+            print(f"\n{path}: not read, because the image is {result.abstained}.")
+            continue
+        expected = result.expected if isinstance(result, Diagnosis) else {}
+        header = ("concept", "p(c | x)", "", *["p(c | y)"] * bool(expected), measured)
+        rows = [
+            (
+                name + " *" * (name in result.caveats),
+                p,
+                tables.bar(p),
+                *([expected[name]] if expected else []),
+                result.accuracy[name],
+            )
+            for name, p in result.concepts.items()
+        ]
+        tables.print_table(f"{path}" + (f" ({result.class_name})" if result.class_name else ""), header, rows)
+        if isinstance(result, Diagnosis):
+            _print_disagreements(result)
+    if first.caveats:
+        print("\n* In training, this concept never varied or always went with another, so it cannot be read alone.")
+
+
+def _print_disagreements(result: Diagnosis) -> None:
+    for pair in result.disagreements:
+        state = "present" if pair.observed > 0.5 else "absent"
+        print(f"Wrong: {pair.concept} is {state}, as in only {pair.chance:.1%} of the class.")
+    if not result.disagreements:
+        print("Nothing here is unlikely for the class.")
