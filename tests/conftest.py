@@ -10,8 +10,11 @@ if "ECDM_DEMO_RUN" not in os.environ:  # the end-to-end checks run as a user wou
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # toy models spend their time compiling
 _scratch = tempfile.TemporaryDirectory()
 os.environ.setdefault("ECDM_CACHE", _scratch.name)
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{os.environ['ECDM_CACHE']}/jax")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 import jaxtyping  # noqa: E402
+import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 
 jaxtyping.install_import_hook("ecdm_jax", "shapes.checked")
@@ -27,6 +30,26 @@ def one_device():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("ecdm_jax.runtime.hosts.local_devices", lambda: jax.local_devices()[:1])
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def free_compiled_programs():
+    """Each program holds memory maps, and a process that passes Linux's limit of 65,530 crashes."""
+    import jax
+
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_text().count("\n") > 30_000:
+        jax.clear_caches()
+
+
+@pytest.fixture
+def never_abstains(monkeypatch):
+    """A random UNet draws noise. With this, a run's reader takes it for pictures."""
+    from ecdm_jax.readers import energy, interface
+
+    monkeypatch.setattr(energy, "screen", lambda image: interface.READABLE)
+    monkeypatch.setattr(energy.EnergyReader, "off_subject", lambda _, pictures, __: np.zeros(len(pictures), bool))
 
 
 @pytest.fixture

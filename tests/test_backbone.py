@@ -11,6 +11,7 @@ import pytest
 import torch
 import toy
 from diffusers import DDIMScheduler, StableDiffusionPipeline
+from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import load_file, save_file
 
 from ecdm_jax import InputError
@@ -117,11 +118,36 @@ def test_the_cpu_convolution_equals_flax_s(side, stride, kernel):
         nn.Conv(32, (kernel, kernel), stride, kernel // 2),
         jax.random.normal(jax.random.key(0), (2, side, 3, 5)),
     )
-    bound = layer.bind(layer.init(jax.random.key(1), states))
+    variables = layer.init(jax.random.key(1), states)
     ours, theirs = (
-        jax.value_and_grad(lambda x, f=f: jnp.sin(f(x)).sum())(states) for f in (partial(convolution, bound), bound)
+        jax.value_and_grad(lambda weights, x, f=f: jnp.sin(f(weights, x)).sum(), (0, 1))(variables, states)
+        for f in (lambda weights, x: convolution(layer.bind(weights), x), layer.apply)
     )
     jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), ours, theirs)
+
+
+def test_a_lora_argument_equals_its_file_and_receives_a_gradient(toy_backbone, tmp_path):
+    rng, layer = np.random.default_rng(0), "mid_block.resnets_0.conv1"
+    down, up = rng.normal(0, 0.1, (3, 3, 32, 2)).astype("f4"), rng.normal(0, 0.1, (2, 32)).astype("f4")
+    stored = {"lora_down": down.transpose(3, 2, 0, 1).copy(), "lora_up": up.T[..., None, None].copy()}
+    save_arrays(
+        {f"lora_unet_mid_block_resnets_0_conv1.{k}.weight": x for k, x in stored.items()}, tmp_path / "lora.safetensors"
+    )
+    inputs = (
+        jax.random.normal(jax.random.key(0), (2, 6, 6, 3)),
+        jnp.array([10, 400]),
+        Conditioning(jnp.ones((2, 29, 24))),
+    )
+    plain, merged = (Backbone(str(toy_backbone), loras=x).unet for x in ([], [str(tmp_path / "lora.safetensors")]))
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(scale):
+        return jnp.sin(3 * plain.replace(lora={layer: (down.reshape(-1, 2), scale * up)})(*inputs)).sum()
+
+    np.testing.assert_allclose(loss(1.0)[0], jnp.sin(3 * jax.jit(lambda unet: unet(*inputs))(merged)).sum(), atol=1e-3)
+    assert abs(slope := loss(1.0)[1]) > 0.1
+    np.testing.assert_allclose(slope, (loss(1.02)[0] - loss(0.98)[0]) / 0.04, rtol=0.05)
 
 
 def test_recomputation_changes_no_gradient(toy_backbone):

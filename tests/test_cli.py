@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import numpy as np
 import pytest
 import toy
 from PIL import Image
+
+from ecdm_jax.diffusion.sampler import Sampler
 
 ROOT = Path(__file__).parents[1]
 
@@ -57,9 +60,9 @@ def test_generated_files_read_back_in_order_and_are_never_replaced(job):
         (["concepts", "--class", "warm"], 1, {"class", "concepts"}),
         (["interpret"], 4, {"prompt", "seed"}),
         (["debug", "tile.png", "--class", "cold", "--out", "out"], 1, {"expected", "wrong"}),
-        (["intervene", "tile.png", "--class", "cold"], 1, {"took", "source"}),
+        (["intervene", "tile.png", "--class", "cold"], 1, {"succeeded", "source"}),
         (["intervene", "tile.png", "--sweep", "red top"], 5, {"before", "after"}),
-        (["intervene", "tile.png", "--set", "coin=0", "--regenerate"], 1, {"took"}),
+        (["intervene", "tile.png", "--set", "coin=0", "--regenerate"], 1, {"succeeded", "failed"}),
         (["impute", "tile.png", "--mask", "top.png", "--class", "cold"], 1, {"marginals"}),
     ],
 )
@@ -86,7 +89,9 @@ def test_one_unreadable_file_does_not_stop_the_rest(command, toy_run, files):
     assert [r["image"] for r in json.loads(out)["results"]] == ["tile.png"]
 
 
-def test_an_audit_keeps_names_as_text_and_feeds_intervene(command, toy_run):
+def test_an_audit_keeps_names_as_text_and_feeds_intervene(command, toy_run, monkeypatch):
+    """A random UNet draws noise, so it is replaced by a model that draws every class as the warm one."""
+    monkeypatch.setattr(Sampler, "pictures", lambda _, latents: [toy.picture("red", 1)] * len(latents))
     stored = json.loads((shutil.copytree(toy_run, Path("runs/odd")) / "run.json").read_text())
     toy.edit_json(Path("runs/odd/run.json"), vocabulary=stored["vocabulary"] | {"classes": ["=1+1", "../$\\x[/b]$"]})
     status, out, _ = command("audit", "--count", 16, "--out", "audit", "--json")
@@ -127,6 +132,9 @@ def test_an_audit_keeps_names_as_text_and_feeds_intervene(command, toy_run):
         (["train", "--config", "folder"], "--data.path"),
         (["train", "--config", "demo", "--stepz", "3"], "--stepz"),
         (["train", "--config", "demo", "--steps", "x"], "--steps"),
+        (["train", "--config", "demo", "--steps"], "--steps"),
+        (["train", "--config", "demo", "--precision", "half"], "one of auto, float32"),
+        (["export", "--out", "tile.png"], "is a file"),
         (["train", "--config", "demo", "--steps", "0"], "at least 1"),
         (["train", "--config", "demo", "--backbone", "./nowhere"], "nowhere"),
     ],
@@ -163,6 +171,7 @@ def test_help_imports_no_jax():
         call = [sys.executable, "-X", "importtime", ROOT / script, *arguments, "--help"]
         done = subprocess.run(call, capture_output=True, text=True, check=True)
         assert "--seed" in done.stdout
+        assert ("doubt" in done.stdout, "--recompute" in done.stdout) == (False, False)
         assert "jaxlib" not in done.stderr
 
 
@@ -172,6 +181,13 @@ def test_help_and_mistakes_come_back_before_jax_is_imported(toy_run, arguments):
     done = subprocess.run([sys.executable, "-c", script, *arguments, "--run", toy_run], capture_output=True, text=True)
     assert done.stdout.endswith("False\n")
     assert ("Error" in done.stderr) == (arguments != ["--help"])
+
+
+def test_importing_the_package_changes_no_setting_of_jax():
+    script = "import jax; before = dict(jax.config.values)\nfrom ecdm_jax import ECBM, ECDM, Reader, train\n"
+    script += "print([name for name in before if jax.config.values[name] != before[name]])"
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    assert subprocess.run([sys.executable, "-c", script], env=plain, capture_output=True, text=True).stdout == "[]\n"
 
 
 def test_check_device_times_a_few_steps_and_running_out_of_memory_names_the_flag(command, toy_config, monkeypatch):

@@ -85,4 +85,4 @@ def test_two_hosts_train_and_audit_as_one_does(short, on_one_device, tmp_path):
     assert "findings" in json.loads(printed)
     shared = [list(x["concepts"].values()) for x in json.loads((tmp_path / "audit/audit.json").read_text())["images"]]
     alone = [toy.values(sample) for sample in ECDM.load(on_one_device.folder).audit(count=12).samples]
-    np.testing.assert_allclose(shared, alone, atol=1e-3)
+    np.testing.assert_allclose(shared, alone, atol=1e-4)

@@ -17,6 +17,7 @@ from ecdm_jax.config import Bottleneck, ECBMConfig, Folder
 from ecdm_jax.ecbm.loaded_run import LoadedClassifier
 from ecdm_jax.encoders.convolutional import Extractor
 from ecdm_jax.encoders.resnet import MEAN, SPREAD, PretrainedResNet
+from ecdm_jax.energy.ecbm_search import marginals
 
 TILES = [toy.picture("red", 1), toy.picture("blue", 0), toy.picture("green", 1)]
 
@@ -68,6 +69,7 @@ def test_it_predicts_and_no_image_depends_on_its_batch(run, preset):
 def test_the_search_is_the_boltzmann_distribution_of_eq_7(run, settings):
     trained = LoadedClassifier(run)
     model, fixed, features = trained.model, trained.vocabulary.settings(settings), trained.features(TILES[:1])
+    trained.model = model = model.replace(energy_weights=model.energy_weights * np.float32([1, 1, 0]))
     vectors = np.array([c for c in itertools.product((0.0, 1.0), repeat=5) if sum(c[:3]) == 1], np.float32)
     (concepts,), (classes,) = model.logits(jax.numpy.asarray(features), fixed)
     energies = jax.vmap(model.head.global_energy(model.params).energy)(vectors)
@@ -81,6 +83,19 @@ def test_the_search_is_the_boltzmann_distribution_of_eq_7(run, settings):
     mass = jax.nn.softmax(log_mass, axis=(0, 1), where=fits[:, None])
     found = trained.predict(features, fixed)
     np.testing.assert_allclose(np.concatenate(found, axis=1)[0], [*mass.sum(1) @ vectors, *mass.sum(0)], atol=1e-4)
+
+
+def test_matching_stops_the_global_energy_from_counting_twice(run):
+    """Two concepts that go together in the class are each seen at 0.8. They must not confirm each other."""
+    model = LoadedClassifier(run).model
+    seen = model.head.space.to_logits(jax.numpy.array([0.8, 0.19, 0.01, 0.2, 0.85]))
+
+    def blue_top(step_size):
+        tuned = model.replace(energy_weights=np.float32([1, 1, step_size]))
+        return marginals(tuned.joint(tuned.prior(), seen, jax.numpy.array([9.0, -9.0])), None)[0][0]
+
+    assert blue_top(0) > 0.88
+    assert blue_top(0.4) == pytest.approx(0.8, abs=0.03)
 
 
 def test_a_correction_spreads_to_other_concepts_and_to_the_class(run):

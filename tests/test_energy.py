@@ -1,16 +1,21 @@
 """Inference over c against enumeration, slopes against finite differences, and the fitted parts of the reader."""
 
+import copy
 import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 from ecdm_jax.concepts import Labels, Vocabulary
+from ecdm_jax.config import Method
+from ecdm_jax.diffusion.sampling import example_keys
 from ecdm_jax.energy.concept import concept_energy
-from ecdm_jax.energy.inference import Evidence, descend, weighted_vectors
+from ecdm_jax.energy.inference import Evidence, descend, fresh_draw, weighted_vectors
 from ecdm_jax.energy.matching import read_by_matching
+from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.readers.masked import Likelihood
 from ecdm_jax.readers.probe import PENALTIES, Probe
@@ -38,17 +43,41 @@ def boltzmann(trained, label, settings):
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
-@pytest.mark.parametrize(
-    ("exact_up_to", "evidence", "tolerance"), [(100, None, 1e-5), (0, None, 1e-5), (0, True, 0.03)]
-)
-def test_eq_18_matches_enumeration(trained, settings, exact_up_to, evidence, tolerance):
-    """Listed, in closed form, and by sampling, which any evidence calls for."""
+@pytest.mark.parametrize("exact_up_to", [100, 0], ids=["listed", "closed form or sampled"])
+@pytest.mark.parametrize("observed", [False, True])
+def test_eq_18_matches_enumeration(trained, settings, exact_up_to, observed):
+    """The evidence is a noisy look at two sums of the concepts, and its likelihood comes from SciPy."""
     asked = query(trained, Instruction(0), trained.vocabulary.settings(settings))
-    asked = asked.replace(evidence=evidence and Evidence(jnp.zeros(5), jnp.zeros((5, 5))))
-    found, log_weights, marginals = weighted_vectors(trained.model, asked, jax.random.key(0), 4096, exact_up_to)
     vectors, mass = boltzmann(trained, 0, settings)
-    np.testing.assert_allclose(jax.nn.softmax(log_weights) @ found, mass @ vectors / mass.sum(), atol=0.03)
-    np.testing.assert_allclose(marginals, mass @ vectors / mass.sum(), atol=tolerance)
+    if observed:
+        sums, seen, noise = np.array([[1, 0, 0, -1, 0], [0, 1, 0, 0, -1]], np.float32), np.array([0.6, 0.4]), 0.8
+        asked = asked.replace(
+            evidence=Evidence(jnp.asarray(seen @ sums / noise**2), jnp.asarray(sums.T @ sums / noise**2))
+        )
+        mass = mass * norm.pdf(seen, vectors @ sums.T, noise).prod(1)
+    found, log_weights, marginals = weighted_vectors(trained.model, asked, jax.random.key(0), 4096, exact_up_to)
+    expected, sampled = mass @ vectors / mass.sum(), observed and not exact_up_to
+    np.testing.assert_allclose(jax.nn.softmax(log_weights) @ found, expected, atol=0.03)
+    np.testing.assert_allclose(marginals, expected, atol=0.03 if sampled else 1e-5)
+
+    keys = jax.random.split(jax.random.key(1), 4096)
+    pooled = jax.random.choice(jax.random.key(2), found, (4096,), p=jax.nn.softmax(log_weights))
+    fresh = jax.vmap(fresh_draw, (None, None, 0, 0))(trained.model, asked, pooled, keys)
+    np.testing.assert_allclose(fresh.mean(0), expected, atol=0.03)
+
+
+@pytest.mark.parametrize(("network", "count"), [("mixture", 1100), ("mlp", 300)])
+def test_draws_from_a_large_space_come_from_no_fixed_pool(trained, network, count):
+    """Untrained, a model of 40 concepts is near uniform, so independent draws do not repeat."""
+    large, halves = copy.copy(trained), jnp.full(40, 0.5)
+    large.vocabulary = Vocabulary(tuple(map(str, range(40))), trained.vocabulary.classes)
+    constants = trained.model.constants.replace(means=halves, prototypes=jnp.tile(halves, (2, 32, 1)))
+    model = ConceptModel.assemble(None, constants, large.vocabulary, Method(mapping_network=network), ())
+    large.model = model.initialised(jax.random.key(0), jax.random.normal(jax.random.key(1), (2, 40, 24)))
+    distribution = infer(large, Instruction(0), large.vocabulary.settings({"7": 1}))
+    vectors, _ = distribution.draw(example_keys(0, jnp.arange(count)))
+    assert (len(np.unique(vectors, axis=0)), vectors[:, 7].all()) == (count, True)
+    np.testing.assert_array_equal(distribution.draw(example_keys(0, jnp.array([5])))[0][0], vectors[5])
 
 
 @pytest.mark.parametrize("settings", [*SETTINGS, {"red top": 0.4, "coin": 0.3}])

@@ -12,6 +12,7 @@ import pytest
 import torch
 import toy
 from scipy.special import softmax
+from scipy.stats import binomtest
 
 from ecdm_jax.diffusion.sampler import Sampler
 from ecdm_jax.encoders import inception_file
@@ -60,6 +61,17 @@ def test_intervals_cover_the_truth_95_times_in_100():
     for estimate in (estimates.mean, lambda x: estimates.jackknife(lambda part: float(part.mean()), x)):
         assert np.mean([low < 0.5 < high for _, low, high, _ in map(estimate, draws)]) == pytest.approx(0.95, abs=0.025)
     assert estimates.rate(np.array([1.0] * 20 + [np.nan])) == (1, pytest.approx(0.025**0.05), 1, 20)
+
+
+def test_a_worse_score_has_a_lower_interval_that_still_covers():
+    rng, scores, ends = np.random.default_rng(0), np.ones(192), []
+    for image in rng.integers(192, size=400):
+        ends.append(estimates.rate(scores)[1:3])
+        scores[image] = max(scores[image] - rng.integers(1, 5) / 14, 0)
+    assert (np.diff(ends, axis=0) < 1e-12).all()
+    assert estimates.rate(np.arange(30.0) // 21)[1:3] == pytest.approx(binomtest(9, 30).proportion_ci())
+    rarely_wrong = np.where(rng.random((600, 40)) < 0.03, 0.2, 1)
+    assert np.mean([low <= 0.976 <= high for _, low, high, _ in map(estimates.rate, rarely_wrong)]) >= 0.95
 
 
 def test_inception_agrees_with_torch_fidelity_on_converted_weights(oracles, tmp_path, monkeypatch):
@@ -126,9 +138,11 @@ def test_evaluate_scores_every_job_and_resumes(command, toy_run, monkeypatch):
     assert (rows["real"]["concept_accuracy"] > 0.9, rows["a|b_&"]["class_accuracy"]) == (True, 0.5)
     assert rows["real"]["frechet_distance"] < rows["prompt"]["frechet_distance"]
     assert "fid" not in rows["real"]
+    assert all(x["written_prompt"].startswith(f"a photo of {x['class']} with ") for x in document["requests"])
     assert document["differences"][-1]["concept_accuracy"] == 0
     assert document["interpretation"][0]["accuracy"] > document["interpretation"][-1]["accuracy"]
     assert document["intervention"][0]["psnr"] > document["intervention"][1]["psnr"]
+    assert document["intervention"][0]["likeness_db"] == document["intervention"][0]["psnr"]
     assert r"a\textbar{}b\_\&" in Path("out/evaluation.tex").read_text()
     assert r"| a\|b" in Path("out/evaluation.md").read_text()
     assert {"sheet.png", "evaluation.html", "requests.csv"} < {path.name for path in Path("out").iterdir()}

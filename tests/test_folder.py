@@ -205,3 +205,17 @@ def test_limits(folder, monkeypatch, limit, message):
     monkeypatch.setattr(dataset_module, limit, 3)
     with pytest.raises(InputError, match=f"{message}.*limit"):
         load(folder, CLEAN)
+
+
+@pytest.mark.parametrize(("yes", "no"), [("✓", "x"), ("✔\N{VARIATION SELECTOR-16}", "X"), ("✅", "❌"), ("x", "no")])
+def test_a_cross_beside_a_tick_means_no(folder, yes, no):
+    data = load(folder, f"image,padded\na.png,{yes}\nb.png,{no}")
+    assert {path.name: row[0] for path, row in zip(data.pictures, data.labels.values, strict=True)} == {
+        "a.png": 1,
+        "b.png": 0,
+    }
+
+
+def test_a_cross_beside_yes_is_ambiguous(folder):
+    with pytest.raises(InputError, match=r"row 3.*may mean yes or no"):
+        load(folder, "image,padded\na.png,yes\nb.png,x")

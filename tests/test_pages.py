@@ -46,7 +46,8 @@ def test_an_audit_of_pictures_keeps_names_as_text(command, hostile_run, pictures
         csv.writer(file).writerows([header, *rows])
     status, out, err = command(*arguments, "--out", "again", "--verify", "audit/verify.csv", "--fail-on-findings")
     assert status == 0, err
-    assert json.loads(out)["reader"]["red top"] == {"accuracy": 0.5, "majority": 0.5, "images": 48, "verified": True}
+    checked = {"accuracy": 0.5, "majority": 0.5, "images": 48, "verified": True}
+    assert checked.items() <= json.loads(out)["reader"]["red top"].items()
 
 
 def test_the_report_of_debug(command, hostile_run, browser, tmp_path):

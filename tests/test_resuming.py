@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -16,7 +17,7 @@ from ecdm_jax import ECDM, InputError, train
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.runtime import checkpoints
 from ecdm_jax.runtime.runs import Run
-from ecdm_jax.training import step
+from ecdm_jax.training.step import Stepper
 
 
 def logged(folder):
@@ -34,14 +35,14 @@ def copy(toy_run, tmp_path):
 
 
 def test_signals_save_first_and_the_run_ends_with_the_same_bits(toy_config, toy_run, tmp_path, monkeypatch):
-    rate, signals = step.learning_rate, {33: signal.SIGINT, 117: signal.SIGTERM}
+    take, signals = Stepper.__call__, {33: signal.SIGINT, 117: signal.SIGTERM}
 
-    def signalling(config, index):
-        if index in signals:
-            os.kill(os.getpid(), signals[index])
-        return rate(config, index)
+    def signalling(stepper):
+        if stepper.step in signals:
+            os.kill(os.getpid(), signals[stepper.step])
+        return take(stepper)
 
-    monkeypatch.setattr(step, "learning_rate", signalling)
+    monkeypatch.setattr(Stepper, "__call__", signalling)
     monkeypatch.setattr(Backbone, "encode", lambda *_: pytest.fail("the latents were encoded again"))
     for stop, saved in ((KeyboardInterrupt, [34]), (SystemExit, [100, 118])):
         with pytest.raises(stop):
@@ -70,17 +71,26 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_serves(toy_config, 
 def test_more_steps_go_on_after_a_full_disk_and_log_to_tensorboard(toy_config, copy, monkeypatch):
     longer, before = replace(toy_config, steps=160, tensorboard=True), toy.snapshot(copy / "checkpoints")
 
-    def full(path, _):
-        path.with_suffix(".orbax-checkpoint-tmp").mkdir()
+    def full(checkpointer, step, *_, **__):
+        (checkpointer.directory / f"{step}.orbax-checkpoint-tmp").mkdir()
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match="the disk is full"):
-        patch.setattr(checkpoints.ocp, "save", full)
+        patch.setattr(checkpoints.ocp.training.Checkpointer, "save", full)
+        patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
         train(longer, copy)
     assert toy.snapshot(copy / "checkpoints") == before
     assert train(longer, copy).finished
     assert sorted(path.name for path in (copy / "checkpoints").iterdir()) == ["150", "160", "calibration-160"]
     assert any(b"concept_loss" in path.read_bytes() for path in (copy / "tensorboard").iterdir())
+
+
+def test_a_calibration_does_not_outlive_its_weights(toy_config, toy_run, copy):
+    for step in ("100", "150"):
+        shutil.rmtree(copy / "checkpoints" / step)
+    again = train(replace(toy_config, seed=1), copy)
+    old, new = (run.load_calibration()["probe"]["weights"] for run in (Run.open(toy_run), again))
+    assert not np.allclose(old, new)
 
 
 def test_two_processes_cannot_write_one_run(toy_config, tmp_path):

@@ -36,7 +36,10 @@ def answers(folder):
 def test_stored_runs_give_the_same_answers_and_can_train_on(number):
     folder = STORED / f"format-{number}"
     found = answers(folder)
-    for name, expected in json.loads((folder / "answers.json").read_text()).items():
+    stored = json.loads((folder / "answers.json").read_text())
+    if number == 1:  # that release's impute misread its input: it took this picture for one with a dark base
+        assert (stored.pop("impute")[3] < 0.5) and (found["impute"][3] > 0.5)
+    for name, expected in stored.items():
         np.testing.assert_allclose(found[name], expected, atol=0.005, err_msg=name)
     for run in (Run.open(folder / kind) for kind in ("ecdm", "ecbm")):
         arrays = run.load_step()

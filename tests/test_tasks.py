@@ -8,14 +8,18 @@ from PIL import Image
 from scipy.stats import binom
 
 from ecdm_jax import ECDM, InputError
-from ecdm_jax.audit import statistics as verdicts
+from ecdm_jax.audit import statistics
 from ecdm_jax.audit.verification import revised
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import Method
-from ecdm_jax.data.images import to_image, to_values
+from ecdm_jax.data.images import to_values
 from ecdm_jax.data.masks import fill, paste
 from ecdm_jax.energy.concept import concept_energy
+from ecdm_jax.readers.probe import Probe
 from ecdm_jax.readers.scoring import ConfusionCounts
+from ecdm_jax.runtime.runs import Run
+from ecdm_jax.tasks.common.loaded_run import LoadedRun
+from ecdm_jax.tasks.editing.editor import Editor
 from ecdm_jax.tasks.interpret import encode
 
 ODD = (23, 37)  # rows and columns that fit no latent grid
@@ -50,6 +54,11 @@ def test_an_example_does_not_depend_on_its_batch(ecdm, toy_run):
     assert ecdm.generate(count=9, eta=1.0, seed=1)[1].image != many[1].image
 
 
+def test_an_eta_of_0_asks_for_ddim(ecdm):
+    plain, with_eta, ddim = (ecdm.generate(**options)[0].image for options in ({}, {"eta": 0.0}, {"sampler": "ddim"}))
+    assert with_eta == ddim != plain
+
+
 def test_other_sizes_and_more_rounds(ecdm):
     (result,) = ecdm.generate("warm", height=10, width=18, rounds=2, settings={"coin": 0})
     assert result.image.size == (18, 10)
@@ -80,12 +89,25 @@ def test_an_edit_changes_one_trait_at_the_inputs_size(ecdm):
     assert [first.image.size, second.image.size] == [image.size for image in images]
     assert toy.values(first)[:3].tolist() == [0, 1, 0]
     assert first.concepts["light base"] == pytest.approx(first.before["light base"])
-    assert first.succeeded == (first.after["green top"] > 0.5 > max(first.after["red top"], first.after["blue top"]))
+
+
+@pytest.mark.parametrize(("painted", "failed"), [("green", []), ("red", ["green top", "red top"])])
+def test_an_edit_succeeds_only_if_its_picture_shows_the_change(ecdm, monkeypatch, painted, failed):
+    """A random UNet cannot edit, so an editor whose result is known takes its place."""
+    monkeypatch.setattr(Editor, "__call__", lambda _, images, *__: [toy.picture(painted, 1)] * len(images))
+    (result,) = ecdm.intervene(toy.picture("red", 1), settings={"green top": 1})
+    assert (result.succeeded, result.failed) == (not failed, failed)
 
 
 def test_the_class_and_the_other_concepts_choose_what_takes_a_concepts_place(ecdm):
-    dark, light = ecdm.intervene([toy.picture("red", 0), toy.picture("red", 1)], "cold")
+    (light,) = ecdm.intervene(toy.picture("red", 1), "cold")
+    (dark,) = ecdm.intervene(toy.picture("red", 1), "cold", settings={"red top": 0, "light base": 0})
     assert (dark.concepts["blue top"], light.concepts["green top"]) == (1, 1)
+
+
+def test_nothing_is_corrected_in_a_picture_that_cannot_be_read(ecdm, caplog):
+    (result,) = ecdm.intervene(Image.new("RGB", (12, 12), (220, 30, 30)), "cold")
+    assert (result.changes, "is blank, so nothing in it is corrected" in caplog.text) == ({}, True)
 
 
 def test_a_sweep_hands_the_group_over_by_degrees(ecdm):
@@ -110,14 +132,54 @@ def test_nothing_under_the_mask_reaches_an_imputation(ecdm):
     np.testing.assert_array_equal(np.asarray(one.image)[~mask], image[~mask])
 
 
-def test_the_visible_part_informs_the_hidden_concepts(ecdm, toy_backbone):
-    # The stored examples are latents, and a random autoencoder does not give an image back. So ask about what it gives.
-    backbone, tiles = Backbone(str(toy_backbone)), np.stack([toy.picture("blue", 0), toy.picture("green", 1)])
-    images = [to_image(values) for values in backbone.decode(backbone.encode(to_values(tiles)))]
-    mask = Image.fromarray(mask_of((12, 12), slice(0, 6)))
-    dark, light = ecdm.impute(images, mask, "cold")
-    assert dark.marginals["light base"] < 0.5 < light.marginals["light base"]
+def test_the_visible_part_informs_the_hidden_concepts(toy_run, monkeypatch):
+    """The examples are stored as latents, and an autoencoder changes a picture. This one gives back its negative."""
+    monkeypatch.setattr(Backbone, "encode", lambda _, pixels: np.asarray(pixels)[:, ::2, ::2])
+    monkeypatch.setattr(Backbone, "decode", lambda _, latents: -np.asarray(latents).repeat(2, 1).repeat(2, 2))
+    trained = LoadedRun(toy_run)
+    examples = trained.fitted.examples
+    tops = np.array(["blue", "green", "red"])[examples.labels.values[:, :3].argmax(1)]
+    tiles = [toy.picture(top, examples.labels.values[i, 3], seed=i) for i, top in enumerate(tops)]
+    latents = trained.backbone.encode(to_values(np.stack(tiles)))
+    trained.fitted = trained.fitted.replace(examples=examples.replace(latents=latents))
+
+    images = [toy.picture("blue", 0), toy.picture("green", 1)]
+    dark, light = ECDM(trained).impute(images, Image.fromarray(mask_of((12, 12), slice(0, 6))), "cold")
+    assert dark.marginals["light base"] < 0.1 < 0.9 < light.marginals["light base"]
     assert light.marginals["blue top"] < 0.5 < dark.marginals["blue top"]
+
+
+def test_a_mask_is_learned_once(ecdm, toy_run, monkeypatch):
+    arguments = toy.picture("blue", 0), Image.fromarray(mask_of((12, 12), slice(0, 6))), "cold"
+    (first,) = ecdm.impute(*arguments)
+    monkeypatch.setattr(Probe, "fit", lambda *_: pytest.fail("the probe was fitted again"))
+    assert ECDM.load(toy_run).impute(*arguments)[0].marginals == first.marginals
+
+
+def test_an_exported_run_holds_no_image_and_gives_the_same_answers(ecdm, toy_data, tmp_path, caplog):
+    ecdm.export(tmp_path / "copy")
+    copy, image, mask = ECDM.load(tmp_path / "copy"), toy.picture("green", 1), Image.fromarray(np.tri(12, dtype=bool))
+    run = Run.open(tmp_path / "copy")
+    stored = jax.tree.leaves((run.load_step(), run.load_calibration() | {"grid": None}))  # the grid is random noise
+    assert not any(array.shape[1:] == (6, 6, 3) for array in stored)
+    assert str(toy_data) not in (run.folder / "run.json").read_text()
+    assert copy.interpret(image)[0].concepts == ecdm.interpret(image)[0].concepts
+    assert copy.generate("cold")[0].image == ecdm.generate("cold")[0].image
+    assert copy.impute(image, mask, "cold")[0].marginals == ecdm.concepts("cold").concepts
+    assert "exported without its examples" in caplog.text
+    with pytest.raises(InputError, match="exists already"):
+        ecdm.export(tmp_path / "copy")
+
+
+def test_an_audit_with_many_blank_pictures_is_no_pass(ecdm, tmp_path):
+    (tmp_path / "warm").mkdir()
+    for index in range(32):
+        toy.picture("red", 1, seed=index).save(tmp_path / f"warm/{index}.png")
+    assert ecdm.audit(images=tmp_path).status == "passed"
+    for index in range(14):
+        Image.new("RGB", (12, 12)).save(tmp_path / f"warm/{index}.png")
+    audit = ecdm.audit(images=tmp_path)
+    assert (audit.status, len(audit.skipped), audit.rates[0].count) == ("undecided", 14, 18)
 
 
 def test_a_pasted_patch_takes_on_the_tint_of_its_surroundings():
@@ -127,7 +189,7 @@ def test_a_pasted_patch_takes_on_the_tint_of_its_surroundings():
     np.testing.assert_allclose(fill(ramp, mask), ramp)
 
 
-def test_a_model_with_another_latent_space_is_audited_through_pixels(ecdm, tmp_path):
+def test_a_model_with_another_latent_space_is_audited_through_pixels(ecdm, tmp_path, never_abstains):
     other = str(toy.write_backbone(tmp_path, seed=1, latent_channels=5))
     audit = ecdm.audit(other, count=16, prompt_template="sks {}", negative_prompt="blur")
     assert {(s.prompt, s.negative_prompt) for s in audit.samples} == {("sks cold", "blur"), ("sks warm", "blur")}
@@ -142,7 +204,7 @@ def test_prompts_reach_the_inspected_model(ecdm):
     assert len(set(images)) == 3
 
 
-def test_an_audit_by_matching_scores_its_own_reader(ecdm):
+def test_an_audit_by_matching_scores_its_own_reader(ecdm, never_abstains):
     audit = ecdm.audit(classes=["warm"], count=8, method="matching")
     assert {sample.method for sample in audit.samples} == {"matching"}
     assert {rate.verdict for rate in audit.rates} == {"cannot tell"}  # a random UNet's predictions say nothing
@@ -152,29 +214,31 @@ def test_an_audit_by_matching_scores_its_own_reader(ecdm):
 def test_a_model_on_the_boundary_is_rarely_accused(hit_rate, alarm_rate):
     hits, alarms = round(200 * hit_rate), round(200 * alarm_rate)
     for above in (True, False):
-        test = verdicts.Test(ConfusionCounts(hits, 200 - hits, alarms, 200 - alarms, None), 64, 50, 0.5, above)
+        test = statistics.Test(ConfusionCounts(hits, 200 - hits, alarms, 200 - alarms, None), 64, 50, 0.5, above)
         chance = sum(binom.pmf(k, 64, (hit_rate + alarm_rate) / 2) for k in range(65) if test.fails(k))
-        assert 0 < chance < verdicts.FALSE_ALARM_RATE / 50
+        assert 0 < chance < statistics.FALSE_ALARM_RATE / 50
 
 
 def test_a_blind_reader_or_a_small_sample_cannot_tell():
     sharp, blind = ConfusionCounts(200, 0, 0, 200, 1.0), ConfusionCounts(100, 100, 100, 100, 0.5)
-    assert verdicts.Test(sharp, 32, 100, 0.5, True).undetectable_because() is None
-    assert verdicts.Test(sharp, 4, 100, 0.5, True).undetectable_because() == "too few images"
-    assert "cannot read" in verdicts.Test(blind, 32, 100, 0.5, True).undetectable_because()
-    assert not verdicts.Test(blind, 32, 100, 0.5, True).fails(0)
+    assert statistics.Test(sharp, 32, 100, 0.5, True).undetectable_because() is None
+    assert statistics.Test(sharp, 4, 100, 0.5, True).undetectable_because() == "too few images"
+    assert "cannot read" in statistics.Test(blind, 32, 100, 0.5, True).undetectable_because()
+    assert not statistics.Test(blind, 32, 100, 0.5, True).fails(0)
 
 
 @pytest.mark.parametrize("differing", [0.1, 0.5, 1.0])
 def test_two_models_with_the_same_rate_are_rarely_told_apart(differing):
     counts = [(gained, lost) for gained in range(33) for lost in range(33 - gained)]
-    accused = [(g, n) for g, n in counts if not (ends := verdicts.paired_interval(g, n, 32, 20)).low <= 0 <= ends.high]
+    accused = [
+        (g, n) for g, n in counts if not (ends := statistics.paired_interval(g, n, 32, 20)).low <= 0 <= ends.high
+    ]
     assert (32, 0) in accused
     chance = sum(binom.pmf(g + n, 32, differing) * binom.pmf(g, g + n, 0.5) for g, n in accused)
-    assert chance < verdicts.FALSE_ALARM_RATE / 20
+    assert chance < statistics.FALSE_ALARM_RATE / 20
 
 
-def test_a_model_does_not_differ_from_itself_on_the_same_seeds(ecdm, toy_backbone):
+def test_a_model_does_not_differ_from_itself_on_the_same_seeds(ecdm, toy_backbone, never_abstains):
     audit = ecdm.audit(against=str(toy_backbone), count=16)
     assert all(rate.low <= rate.expected == rate.observed <= rate.high for rate in audit.rates)
     assert (audit.findings, audit.against) == ([], str(toy_backbone))

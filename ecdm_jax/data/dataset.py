@@ -28,6 +28,7 @@ class Drawn:
 
 
 Picture = Path | Drawn
+Pictures = Sequence[Source | Drawn]
 
 
 def open_picture(picture: Source | Drawn) -> Image.Image:

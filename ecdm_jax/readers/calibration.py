@@ -13,7 +13,7 @@ from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.readers.outliers import SubjectProfile, Subspace
 from ecdm_jax.readers.probe import Features, Probe
 
-ConceptFeatures = Float[np.ndarray, "images concepts features"]
+ConceptFeatures = Float[np.ndarray, "images concepts inputs"]
 Latents = Float[np.ndarray, "images height width channels"]
 
 
@@ -28,7 +28,7 @@ def concept_features(
 class Calibrator(struct.PyTreeNode):
     """Logistic regression from each concept's features, with a softmax in each group."""
 
-    weights: Float[np.ndarray, "concepts features"]
+    weights: Float[np.ndarray, "concepts inputs"]
     bias: Float[np.ndarray, " concepts"]
 
     def __call__(self, space: ConceptSpace, features: ConceptFeatures) -> Float[np.ndarray, "images concepts"]:

@@ -10,13 +10,14 @@ from flax import serialization
 
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.concepts import Vocabulary
-from ecdm_jax.data.dataset import open_picture
+from ecdm_jax.data.dataset import Pictures, open_picture
 from ecdm_jax.data.images import fit, to_values
-from ecdm_jax.encoders.cache import Pictures, flatten, normalised, picture_features
+from ecdm_jax.encoders.cache import flatten, normalised, picture_features
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.energy.features import EnergyFeatures
+from ecdm_jax.readers.batches import read_in_batches, with_off_subject
 from ecdm_jax.readers.calibration import FittedReader, Latents, concept_features
-from ecdm_jax.readers.interface import WHAT_IT_SHOWS, Reading, Record, read_in_batches, with_off_subject
+from ecdm_jax.readers.interface import WHAT_IT_SHOWS, Reading, Record
 from ecdm_jax.readers.outliers import Subspace
 from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.readers.screening import screen

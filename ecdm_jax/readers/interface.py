@@ -1,16 +1,15 @@
 """What the jobs know of a reader."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float
 
 from ecdm_jax.concepts import Vocabulary
-from ecdm_jax.encoders.cache import Pictures
+from ecdm_jax.data.dataset import Pictures
 from ecdm_jax.readers.scoring import ConfusionCounts
-from ecdm_jax.runtime.batching import in_batches
 
 Probabilities = Float[np.ndarray, "pictures concepts"]
 Basis = Literal["labels", "model-labelled", "words"]
@@ -58,14 +57,3 @@ class ConceptReader(Protocol):
     def read(self, pictures: Pictures, prompts: Sequence[str] | None = None) -> Reading:
         """`prompts` are those that the pictures were drawn from. Only energy matching needs them."""
         ...
-
-
-def with_off_subject(reasons: np.ndarray, off_subject: np.ndarray) -> np.ndarray:
-    """A blank picture is off-subject too, but is reported as blank."""
-    return np.where((reasons == READABLE) & off_subject, OFF_SUBJECT, reasons)
-
-
-def read_in_batches(read: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], count: int, size: int) -> Reading:
-    """`read` takes the indices of some pictures, and returns their probabilities and their indices into `REASONS`."""
-    probabilities, reasons = in_batches(read, np.arange(count), size=size, label="Reading", across_hosts=True)
-    return Reading(probabilities, [REASONS[reason] for reason in reasons])

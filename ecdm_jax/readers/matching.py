@@ -7,13 +7,14 @@ import numpy as np
 
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.concepts import Labels, Vocabulary
+from ecdm_jax.data.dataset import Pictures
 from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.encoders.cache import Pictures
 from ecdm_jax.energy.matching import read_by_matching
 from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.errors import InputError
+from ecdm_jax.readers.batches import read_in_batches, with_off_subject
 from ecdm_jax.readers.energy import EnergyReader, encode_and_screen
-from ecdm_jax.readers.interface import Probabilities, Reading, Record, read_in_batches, with_off_subject
+from ecdm_jax.readers.interface import Probabilities, Reading, Record
 from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.runtime.batching import in_batches
 

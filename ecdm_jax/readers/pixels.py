@@ -7,13 +7,15 @@ import numpy as np
 
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config.reading import DINOV2, SIGLIP
-from ecdm_jax.encoders.cache import Pictures, normalised, picture_features
+from ecdm_jax.data.dataset import Pictures
+from ecdm_jax.encoders.cache import normalised, picture_features
 from ecdm_jax.encoders.opening import open_encoder
 from ecdm_jax.encoders.siglip import SiglipImages, SiglipTexts
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.errors import InputError
+from ecdm_jax.readers.batches import read_in_batches, with_off_subject
 from ecdm_jax.readers.few_labels import FewLabels
-from ecdm_jax.readers.interface import WHAT_IT_SHOWS, Reading, Record, read_in_batches, with_off_subject
+from ecdm_jax.readers.interface import WHAT_IT_SHOWS, Reading, Record
 from ecdm_jax.readers.outliers import SubjectProfile
 from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.readers.screening import Screen

@@ -1,6 +1,7 @@
 """Correct concepts, infer the rest, and make the image (Sec. 3.5, Eq. 18)."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -22,6 +23,8 @@ from ecdm_jax.tasks.concepts import concepts
 from ecdm_jax.tasks.editing.canvas import canvas_batches
 from ecdm_jax.tasks.editing.editor import Editor
 from ecdm_jax.tasks.results import SWEEP, Intervention
+
+log = logging.getLogger(__name__)
 
 Vector = Float[np.ndarray, " concepts"]
 
@@ -70,9 +73,12 @@ def intervene(
         raise InputError("Say what to change: --set NAME=VALUE, --sweep NAME, or --class to correct what debug flags.")
     list(canvas_batches(trained, images, options.mask))  # a mask that does not fit is refused before any work
     plans = []
-    readings = inspection.read(images, instructions).probabilities
+    readings, abstained = inspection.read(images, instructions)
     for example, (y, requests, reading) in enumerate(zip(instructions, asked, readings, strict=True)):
-        for changes in requests or [_corrections(trained, y, reading)]:
+        if reason := abstained[example]:
+            outcome = "the edit may fail" if requests else "nothing in it is corrected"
+            log.warning("Image %d of %d is %s, so %s.", example + 1, len(images), reason, outcome)
+        for changes in requests or [trained.vocabulary.settings() if reason else _corrections(trained, y, reading)]:
             if options.regenerate:
                 distribution = infer(trained, y, requests[0] if requests else changes)  # one draw for a whole sweep
                 (drawn,), _ = distribution.draw(example_keys(options.seed, jnp.array([example])))

@@ -14,6 +14,7 @@ import toy
 from PIL import Image
 
 from ecdm_jax import ECDM
+from ecdm_jax.config.reading import SIGLIP
 from ecdm_jax.data import sketchbirds
 
 ROOT = Path(__file__).parents[2]
@@ -64,7 +65,7 @@ def test_the_commands_of_the_manual(command, checkout, model):
 
     assert (stacked("interpret").round() == stacked("generate")).mean() > 0.95
     assert all("long bill" in result["wrong"] for result in outputs["debug"][0]["results"])
-    assert all(result["took"] for edits in outputs["intervene"] for result in edits["results"])
+    assert all(result["succeeded"] for edits in outputs["intervene"] for result in edits["results"])
     filled = [Image.open(result["image"]) for result in outputs["impute"][0]["results"]]
     assert np.mean([reading.concepts["red crown"] > 0.5 for reading in model.interpret(filled)]) >= 0.75
     found = {(finding["class"], finding["concept"]) for finding in outputs["audit"][0]["findings"]}
@@ -108,8 +109,10 @@ def test_the_examples(checkout, monkeypatch, capsys, example, printed):
 
 @pytest.mark.parametrize(("config", "name"), [("cub", "Purple Finch"), ("celeba_hq", "<type2>")])
 def test_real_photographs(command, shared, monkeypatch, capsys, config, name):
+    toy.from_hub(SIGLIP)
     data = ["--data.path", shared / f"data/{config}.tar.gz", "--backbone", shared / "backbones/photos"]
-    short = ["--steps", 20, "--calibration.timesteps", 1, "--calibration.test-images", 32]
+    short = ["--steps", 20, "--calibration.timesteps", 1, "--calibration.test-images", 16]
+    short += ["--calibration.probe-images", 32, "--calibration.calibration-images", 16]
     status, _, err = command("train", "--config", config, *data, *short)
     assert (status, "cannot be learned apart" in err) == (0, True)
     assert command("generate", "--class", name, "--count", 8, "--steps", 5, "--out", "made")[0] == 0

@@ -1,0 +1,19 @@
+"""What the readers share: reading batch by batch, and collecting the reasons for abstaining."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ecdm_jax.readers.interface import OFF_SUBJECT, READABLE, REASONS, Reading
+from ecdm_jax.runtime.batching import in_batches
+
+
+def with_off_subject(reasons: np.ndarray, off_subject: np.ndarray) -> np.ndarray:
+    """A blank picture is off-subject too, but is reported as blank."""
+    return np.where((reasons == READABLE) & off_subject, OFF_SUBJECT, reasons)
+
+
+def read_in_batches(read: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], count: int, size: int) -> Reading:
+    """`read` takes the indices of some pictures, and returns their probabilities and their indices into `REASONS`."""
+    probabilities, reasons = in_batches(read, np.arange(count), size=size, label="Reading", across_hosts=True)
+    return Reading(probabilities, [REASONS[reason] for reason in reasons])
