@@ -146,7 +146,8 @@ def test_a_lora_argument_equals_its_file_and_receives_a_gradient(toy_backbone, t
         return jnp.sin(3 * plain.replace(lora={layer: (down.reshape(-1, 2), scale * up)})(*inputs)).sum()
 
     np.testing.assert_allclose(loss(1.0)[0], jnp.sin(3 * jax.jit(lambda unet: unet(*inputs))(merged)).sum(), atol=1e-3)
-    assert abs(slope := loss(1.0)[1]) > 0.1
+    slope = loss(1.0)[1]
+    assert abs(slope) > 0.1
     np.testing.assert_allclose(slope, (loss(1.02)[0] - loss(0.98)[0]) / 0.04, rtol=0.05)
 
 
