@@ -7,7 +7,8 @@ from measuring import report, shared
 from setups import Setup
 
 from ecdm_jax import ECDM
-from ecdm_jax.audit.decisions import assess
+from ecdm_jax.audit.decisions import decide
+from ecdm_jax.audit.readings import Readings
 from ecdm_jax.audit.results import Audit
 from ecdm_jax.data import sketchbirds
 from ecdm_jax.readers.results import disagreements
@@ -71,6 +72,7 @@ def main() -> None:
             found=len(found & faults),
             false_alarms=sorted(found - faults),
             cannot_tell=len(audit.cannot_tell),
+            skipped=len(audit.skipped),
         )
         score_debug(setup, name, audit)
 
@@ -79,10 +81,10 @@ def main() -> None:
         sketchbirds.draw(sketchbirds.sample_bird(y, rng), rng) for y in sketchbirds.SPECIES for _ in range(count)
     ]
     readings = setup.model.interpret(correct)
-    groups = [
-        (y, setup.model.concepts(y).concepts, readings[i * count :][:count]) for i, y in enumerate(sketchbirds.SPECIES)
-    ]
-    rates = assess(trained.vocabulary, [record.score for record in trained.reader.records()], groups, bar=0.5)
+    by_class = [Readings(y, readings[i * count :][:count]) for i, y in enumerate(sketchbirds.SPECIES)]
+    records = dict(zip(trained.vocabulary.concepts, trained.reader.records(), strict=True))
+    expected = [setup.model.concepts(y).concepts for y in sketchbirds.SPECIES]
+    rates = decide(trained.vocabulary, records, by_class, expected, threshold=0.5)
     report("audit, correct birds", false_alarms=sum(rate.verdict == "finding" for rate in rates))
 
     # Only the prompts use a concept's name, so renaming it in the opened run asks the model for an unknown word.

@@ -55,10 +55,8 @@ def main(scratch: Path) -> None:
     report("p(c | one concept) over all classes", seconds=warm_seconds(lambda: cub.concepts(settings=given)))
 
     config = dataclasses.replace(load_config("ecbm_cub"), data=CUB(path=str(shared("data/cub.tar.gz"))))
-    classifier, features = (
-        LoadedClassifier(train(config, RUNS / "ecbm_cub").folder),
-        np.random.default_rng(0).random((1024, 2048), "f4"),
-    )
+    classifier = LoadedClassifier(train(config, RUNS / "ecbm_cub").folder)
+    features = classifier.features(Setup("cub").data.pictures[:64]).repeat(16, axis=0)
     report("predict from features", images_a_second=len(features) / warm_seconds(lambda: classifier.predict(features)))
 
     with sync_playwright() as playwright, serving(run, scratch) as url:

@@ -6,7 +6,7 @@ from PIL import Image
 from scipy.special import expit
 
 from ecdm_jax import InputError
-from ecdm_jax.audit.estimates import from_record
+from ecdm_jax.audit.estimates import from_count, from_record
 from ecdm_jax.concepts import Labels
 from ecdm_jax.data import sketchbirds
 from ecdm_jax.data.phrases import Phrase, parse_concepts
@@ -111,3 +111,16 @@ def test_a_rate_s_interval_allows_for_the_reader_s_errors(rate):
         _, low, high = from_record(seen, 200, score)
         covered.append(low <= rate <= high and high - low < 0.7)
     assert np.mean(covered) >= 0.9
+
+
+@pytest.mark.parametrize("seen", [0, 1, 6, 12])
+def test_faultless_labels_widen_an_interval_the_more_the_fewer_they_are(seen):
+    exact = from_count(seen, 12)
+    few, some, many = (from_record(seen, 12, ConfusionCounts(n, 0, 0, n, None)) for n in (4, 16, 10_000))
+    assert few.high - few.low > some.high - some.low > exact.high - exact.low
+    assert many == pytest.approx(exact, abs=0.01)
+
+
+@pytest.mark.parametrize("counts", [(0, 0, 0, 0), (9, 0, 0, 0), (0, 0, 0, 9), (5, 5, 5, 5), (0, 90, 90, 0)])
+def test_a_reader_that_is_untested_or_no_better_than_chance_leaves_a_rate_open(counts):
+    assert from_record(3, 12, ConfusionCounts(*counts, None)) == (0.25, 0, 1)

@@ -133,9 +133,13 @@ def test_nothing_under_the_mask_reaches_an_imputation(ecdm):
 
 
 def test_the_visible_part_informs_the_hidden_concepts(toy_run, monkeypatch):
-    """The examples are stored as latents, and an autoencoder changes a picture. This one gives back its negative."""
+    """The examples are stored as latents, and an autoencoder changes a picture. This one swaps light and dark."""
+
+    def decode(_, latents):
+        return np.where(np.abs(latents) > 0.5, -latents / 2, latents).repeat(2, 1).repeat(2, 2)
+
     monkeypatch.setattr(Backbone, "encode", lambda _, pixels: np.asarray(pixels)[:, ::2, ::2])
-    monkeypatch.setattr(Backbone, "decode", lambda _, latents: -np.asarray(latents).repeat(2, 1).repeat(2, 2))
+    monkeypatch.setattr(Backbone, "decode", decode)
     trained = LoadedRun(toy_run)
     examples = trained.fitted.examples
     tops = np.array(["blue", "green", "red"])[examples.labels.values[:, :3].argmax(1)]

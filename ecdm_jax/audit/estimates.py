@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from ecdm_jax.audit.readings import Readings
 from ecdm_jax.audit.results import Rate
 from ecdm_jax.readers.interface import Record
 from ecdm_jax.readers.scoring import ConfusionCounts, exact_interval
 
-DRAWS = 4000
+DRAWS = 20_000
 
 
 class Estimate(NamedTuple):
@@ -41,15 +42,22 @@ def from_count(seen: int, count: int) -> Estimate:
 def from_record(seen: int, count: int, score: ConfusionCounts) -> Estimate:
     """Rogan and Gladen's correction: a reader with hit rate s and false alarm rate f says yes to f + r (s - f).
 
-    The interval draws the three shares from their Jeffreys posteriors.
+    The interval joins the exact intervals of all three shares, by Fay's melding: each end comes from random draws of
+    the shares, on their less favourable sides.
     """
     if not count:
         return Estimate(None, 0.0, 1.0)
     counts = np.array([(seen, count - seen), (score.hits, score.misses), (score.false_alarms, score.rejections)])
-    said, hits, alarms = np.random.default_rng(0).beta(counts[:, 0] + 0.5, counts[:, 1] + 0.5, (DRAWS, 3)).T
-    if np.quantile(hits - alarms, 0.025) <= 0:  # it may be no better than chance
+    low, high = np.quantile(_rates(counts, end=0), 0.025), np.quantile(_rates(counts, end=1), 0.975)
+    if (low, high) == (0, 1) or score.hits * score.rejections <= score.misses * score.false_alarms:  # mere chance
         return Estimate(seen / count, 0.0, 1.0)
-    low, high = np.quantile(((said - alarms) / (hits - alarms)).clip(0, 1), (0.025, 0.975))
     said, hits, alarms = counts[:, 0] / counts.sum(1)
     rate = float(np.clip((said - alarms) / (hits - alarms), 0, 1))
     return Estimate(rate, min(float(low), rate), max(float(high), rate))
+
+
+def _rates(counts: Int[np.ndarray, "3 2"], end: int) -> Float[np.ndarray, " draws"]:
+    """Draws of the true rate, for the low end (0) or the high end (1). Each share gets one more case against it."""
+    one_more = np.eye(2)[[1 - end, end, end]]
+    said, hits, alarms = np.random.default_rng(0).beta(*(counts + one_more + 1e-9).T, (DRAWS, 3)).T
+    return np.where(hits > alarms, (said - alarms) / np.maximum(hits - alarms, 1e-9), end).clip(0, 1)

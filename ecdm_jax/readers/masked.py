@@ -63,14 +63,17 @@ class MaskedReader:
         if not self.usable:
             return
         name = digest([reader.key, *map(array_digest, (examples.classes, *examples.labels, self.mask))])
-        path = cached("masks", name, lambda path: path.write_bytes(serialization.to_bytes(self._fit(examples))))
+        path = cached(
+            "masked-readers", name, lambda path: path.write_bytes(serialization.to_bytes(self._fit(examples)))
+        )
         stored = serialization.msgpack_restore(path.read_bytes())
         self.probe = Probe(**stored["probe"])
         self.by_class, self.overall = Likelihood(**stored["by_class"]), Likelihood(**stored["overall"])
 
     def _fit(self, examples: Examples) -> dict[str, Any]:
         model, latents = self.energy_features.model, examples.latents.astype(np.float32)
-        features = in_batches(self._features, latents, size=self.energy_features.batch_size, label="Learning the mask")
+        size, label = self.energy_features.batch_size, "Learning the mask"
+        features = in_batches(lambda x: self._features(self._decoded(x)), latents, size=size, label=label)
         probe, outputs = Probe.fit(features, examples.labels)
         concepts = np.asarray(model.space.fix(model.constants.means, examples.labels))
         return {
@@ -79,10 +82,16 @@ class MaskedReader:
             "overall": Likelihood.fit(outputs, concepts, np.zeros_like(examples.classes), 1),
         }
 
-    def _features(self, latents: np.ndarray) -> np.ndarray:
-        """The examples are stored as latents, so every picture is masked after a round trip through the autoencoder."""
-        masked = np.stack([fill(image, self.mask) for image in self.backbone.decode(latents).clip(-1, 1)])
-        return self.energy_features.activations(self.backbone.encode(masked))
+    def _decoded(self, latents: np.ndarray) -> np.ndarray:
+        """The pictures of these latents, with the mask applied."""
+        return np.stack([fill(image, self.mask) for image in self.backbone.decode(latents).clip(-1, 1)])
+
+    def _features(self, pixels: np.ndarray) -> np.ndarray:
+        """The examples have lost detail in the autoencoder, so every masked picture takes a round trip through it.
+
+        The examples take that trip too, because an autoencoder distorts a masked picture more than a whole one.
+        """
+        return self.energy_features.activations(self.backbone.encode(self._decoded(self.backbone.encode(pixels))))
 
     def __call__(
         self, pixels: Float[np.ndarray, "batch rows columns 3"], labels: list[int | None]
@@ -90,5 +99,5 @@ class MaskedReader:
         """`pixels` are at the training size, with nothing left of what was under the mask."""
         if not self.usable:
             return [None] * len(pixels)
-        pairs = zip(self.probe(self._features(self.backbone.encode(pixels))), labels, strict=True)
+        pairs = zip(self.probe(self._features(pixels)), labels, strict=True)
         return [self.overall.evidence(x, 0) if y is None else self.by_class.evidence(x, y) for x, y in pairs]

@@ -32,7 +32,7 @@ def worth_labelling(results: Sequence[Interpretation], labelled: Collection[Path
     if labelled and paths:
         margin = np.abs(np.array([list(files[path].concepts.values()) for path in paths]) - 0.5)
         in_turn = dict.fromkeys(margin.argsort(0, kind="stable")[:SUGGESTED].ravel())  # each concept's hardest first
-        chosen = {paths[row]: UNCERTAIN for row in list(in_turn)[: SUGGESTED // 2]}
+        chosen = {paths[row]: UNCERTAIN for row in list(in_turn)[: min(SUGGESTED, len(paths)) // 2]}
     shuffled = (paths[row] for row in np.random.default_rng(len(labelled)).permutation(len(paths)))
     return chosen | dict.fromkeys(
         [path for path in shuffled if path not in chosen][: SUGGESTED - len(chosen)], "random"

@@ -28,7 +28,10 @@ def calibration_note(results: Sequence[Interpretation]) -> str | None:
     if any(result.calibrated for result in results):
         return None
     if not (words := [name for name, basis in results[0].basis.items() if basis == "words"]):
-        return "Not calibrated yet: that takes 16 labels of each concept, with at least 4 of either value."
+        return (
+            "Not calibrated yet: that takes 16 labels of each concept, with at least 4 of either value. So few labels "
+            "also leave the reader's errors uncertain, which makes the intervals wide."
+        )
     which = "" if len(words) == len(results[0].basis) else f" ({', '.join(words)})"
     return (
         f"Read from words alone{which}, so not calibrated. Words are near perfect for some concepts and backwards for "

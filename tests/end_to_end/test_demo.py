@@ -32,11 +32,26 @@ def checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("runs").mkdir()
     Path("runs/demo").symlink_to(os.environ["ECDM_DEMO_RUN"])
-    Path("docs").symlink_to(ROOT / "docs")
+    for name in ("docs", "examples"):
+        Path(name).symlink_to(ROOT / name)
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def follow(command, page):
+    """Gives every command of a page, and returns the JSON that they print, by command."""
+    outputs = {}
+    for line in "".join(blocks(page, "sh")).splitlines():
+        status, out, err = command(*shlex.split(line)[1:], "--json")
+        assert status == 0, err
+        outputs.setdefault(line.split()[1], []).append(json.loads(out))
+    return outputs
+
+
+def findings(audit):
+    return {(finding["class"], finding["concept"]) for finding in audit["findings"]}
 
 
 def test_marginals_are_the_true_ones(model):
@@ -53,12 +68,7 @@ def test_birds_of_no_species_are_read_correctly(model):
 
 
 def test_the_commands_of_the_manual(command, checkout, model):
-    outputs = {}
-    for line in "".join(blocks("commands.md", "sh")).splitlines():
-        if line.startswith("ecdm "):
-            status, out, err = command(*shlex.split(line)[1:], "--json")
-            assert status == 0, err
-            outputs.setdefault(line.split()[1], []).append(json.loads(out))
+    outputs = follow(command, "commands.md")
 
     def stacked(job):
         return np.array([list(result["concepts"].values()) for result in outputs[job][0]["results"]])
@@ -68,8 +78,30 @@ def test_the_commands_of_the_manual(command, checkout, model):
     assert all(result["succeeded"] for edits in outputs["intervene"] for result in edits["results"])
     filled = [Image.open(result["image"]) for result in outputs["impute"][0]["results"]]
     assert np.mean([reading.concepts["red crown"] > 0.5 for reading in model.interpret(filled)]) >= 0.75
-    found = {(finding["class"], finding["concept"]) for finding in outputs["audit"][0]["findings"]}
-    assert found == {("Ember Finch", "yellow crown"), ("Ember Finch", "red crown")}
+    (audit,) = follow(command, "audits.md")["audit"]
+    assert findings(audit) == {("Ember Finch", "yellow crown"), ("Ember Finch", "red crown")}
+    assert command(*shlex.split(blocks("runs.md", "sh")[0])[1:])[0] == 0
+    assert ECDM.load("outputs/demo-to-share").concepts("Royal Jay") == model.concepts("Royal Jay")
+
+
+def test_the_tutorial(command, checkout):
+    toy.from_hub(SIGLIP)
+    outputs = follow(command, "tutorial.md")
+    from_words, from_labels, of_the_model = outputs["audit"]
+    for audit in (from_words, from_labels):
+        assert [rate["estimate"] for rate in audit["rates"]] == pytest.approx([11 / 12, 0, 1 / 12, 11 / 12], abs=0.1)
+    assert [record["accuracy"] for record in from_labels["reader"].values()] == [1, 1]
+    assert findings(of_the_model) == {("Royal Jay", "red belly"), ("Royal Jay", "white belly")}
+    (edit,) = outputs["intervene"][0]["results"]
+    assert (edit["changes"]["white belly"], edit["succeeded"]) == (1, True)
+
+
+def test_reading_without_a_run(command, checkout, capsys):
+    toy.from_hub(SIGLIP)
+    results = follow(command, "reading.md")["interpret"][0]["results"]
+    assert [result["concepts"]["a red head"] > 0.5 for result in results[2:5]] == [False, True, False]
+    exec(blocks("python.md", "python")[1], {})
+    assert capsys.readouterr().out.startswith("None True\n")
 
 
 def test_the_python_of_the_manual(checkout):
