@@ -69,7 +69,7 @@ def test_it_predicts_and_no_image_depends_on_its_batch(run, preset):
 def test_the_search_is_the_boltzmann_distribution_of_eq_7(run, settings):
     trained = LoadedClassifier(run)
     model, fixed, features = trained.model, trained.vocabulary.settings(settings), trained.features(TILES[:1])
-    trained.model = model = model.replace(energy_weights=model.energy_weights * np.float32([1, 1, 0]))
+    trained.model = model = model.replace(energy_weights=model.energy_weights * np.float32([1, 1, 0, 0]))
     vectors = np.array([c for c in itertools.product((0.0, 1.0), repeat=5) if sum(c[:3]) == 1], np.float32)
     (concepts,), (classes,) = model.logits(jax.numpy.asarray(features), fixed)
     energies = jax.vmap(model.head.global_energy(model.params).energy)(vectors)
@@ -91,7 +91,7 @@ def test_matching_stops_the_global_energy_from_counting_twice(run):
     seen = model.head.space.to_logits(jax.numpy.array([0.8, 0.19, 0.01, 0.2, 0.85]))
 
     def blue_top(step_size):
-        tuned = model.replace(energy_weights=np.float32([1, 1, step_size]))
+        tuned = model.replace(energy_weights=np.float32([1, 1, step_size, 1]))
         return marginals(tuned.joint(tuned.prior(), seen, jax.numpy.array([9.0, -9.0])), None)[0][0]
 
     assert blue_top(0) > 0.88

@@ -40,7 +40,7 @@ class LoadedClassifier:
         self.vocabulary, self._backbone_id = self.run.vocabulary, backbone or self.run.backbone["id"]
         self._batch_size = batch_size or IMAGES_AT_ONCE * len(hosts.local_devices())
         energy_weights, stored, method = self.run.load_calibration()["trust"], self.run.load_step(), self.config.method
-        energy_weights = np.pad(energy_weights, (0, 3 - len(energy_weights)))  # format 1 has no step size for matching
+        energy_weights = np.pad(energy_weights, (0, 4 - len(energy_weights)))  # format 1 does no matching
         params, constants = jax.device_put((stored["params"], stored["constants"]))
         head = HEADS[method.head](ConceptSpace.of(self.vocabulary), len(constants["class_shares"]), method.hidden)
         self.model = Classifier(params["head"], **constants, energy_weights=energy_weights, head=head)

@@ -26,7 +26,7 @@ class Classifier(struct.PyTreeNode):
     params: Any
     class_shares: Float[Any, " classes"]
     means: Float[Any, " concepts"]
-    energy_weights: Float[Any, " 3"]  # of the concept and class energies in Eq. 7; the step size for matching
+    energy_weights: Float[Any, " 4"]  # of the concept and class energies in Eq. 7; matching's step size and logit scale
     head: Head = struct.field(pytree_node=False)
 
     def logits(self, features: Features, settings: Labels) -> Logits:
@@ -45,7 +45,8 @@ class Classifier(struct.PyTreeNode):
         more to say about the class until a concept is corrected.
 
         A concept's logit also reflects the concepts that go with it, which the global energy would count again. So a
-        few fixed-point steps adjust the concept energy, to bring the joint's marginals towards those logits.
+        few fixed-point steps adjust the concept energy, to bring the joint's marginals towards those logits. They
+        are overconfident, so they are scaled first, as in temperature scaling.
         """
         to_logits, prior_log_sums = self.head.space.to_logits, prior.log_sum()
         for_classes = self.energy_weights[1] * (jax.nn.log_softmax(class_logits) - jnp.log(self.class_shares))
@@ -58,7 +59,9 @@ class Classifier(struct.PyTreeNode):
             gap = wanted - to_logits(marginals(tilted(for_concepts), None)[0].clip(SUREST, 1 - SUREST))
             return for_concepts + self.energy_weights[2] * gap, None
 
-        wanted = to_logits(self.head.space.from_logits(concept_logits).clip(SUREST, 1 - SUREST))
+        wanted = to_logits(
+            self.head.space.from_logits(self.energy_weights[3] * concept_logits).clip(SUREST, 1 - SUREST)
+        )
         start = self.energy_weights[0] * (concept_logits - to_logits(jnp.asarray(self.means)))
         return tilted(jax.lax.scan(match, start, length=MATCHING_STEPS)[0])
 

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 CEM_CORRECTED = 0.25  # CEM trains with this share of its concepts set to their labels
 CALIBRATION_IMAGES = 512
-WEIGHT_BOUNDS = ((0, 2), (0, 2), (0, 1))
+WEIGHT_BOUNDS = ((0, 2), (0, 2), (0, 1), (0.1, 2))
 
 
 def total_loss(
@@ -123,7 +123,7 @@ class ECBMRecipe:
     def model(self) -> Classifier:
         space, method = ConceptSpace.of(self.dataset.vocabulary), self.config.method
         shares, means, _ = label_statistics(space, self.dataset)
-        energy_weights = np.array([len(space.traits) ** -0.5, 0.5, 0], np.float32)  # until it is fitted
+        energy_weights = np.array([len(space.traits) ** -0.5, 0.5, 0, 1], np.float32)  # until it is fitted
         return Classifier(None, shares, means, energy_weights, HEADS[method.head](space, len(shares), method.hidden))
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
