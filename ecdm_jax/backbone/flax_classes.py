@@ -5,19 +5,13 @@ The import takes seconds, so other modules put it off until they trace a network
 
 import logging
 
-NOTICES = ("Flax classes are deprecated", "PyTorch was not found")
+from ecdm_jax.backbone.notices import hide_notices
 
-
-def _is_news(record: logging.LogRecord) -> bool:
-    return not any(notice in record.getMessage() for notice in NOTICES)
-
-
-logging.getLogger("transformers").addFilter(_is_news)
+hide_notices(logging.getLogger("transformers"))
 
 from diffusers.utils import logging as diffusers_logging  # noqa: E402
 
-for _handler in diffusers_logging.get_logger().handlers:
-    _handler.addFilter(_is_news)
+hide_notices(*diffusers_logging.get_logger().handlers)
 
 from diffusers.models.attention_flax import FlaxAttention, FlaxGEGLU, FlaxTransformer2DModel  # noqa: E402
 from diffusers.models.resnet_flax import FlaxResnetBlock2D, FlaxUpsample2D  # noqa: E402

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from ecdm_jax.backbone.notices import hide_notices
 from ecdm_jax.errors import InputError, first_line
 from ecdm_jax.weights.tensors import open_safetensors
 
@@ -58,6 +59,7 @@ class Tokenizer:
 
 
 def _load(folder: Path) -> Any:
+    hide_notices(logging.getLogger("transformers"))
     from transformers import CLIPTokenizer
 
     if not any((folder / name).is_file() for name in ("vocab.json", "tokenizer.json")):
