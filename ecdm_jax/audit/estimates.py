@@ -58,6 +58,6 @@ def from_record(seen: int, count: int, score: ConfusionCounts) -> Estimate:
 
 def _rates(counts: Int[np.ndarray, "3 2"], end: int) -> Float[np.ndarray, " draws"]:
     """Draws of the true rate, for the low end (0) or the high end (1). Each share gets one more case against it."""
-    one_more = np.eye(2)[[1 - end, end, end]]
-    said, hits, alarms = np.random.default_rng(0).beta(*(counts + one_more + 1e-9).T, (DRAWS, 3)).T
+    yes, no = (counts + np.eye(2)[[1 - end, end, end]] + 1e-9).T
+    said, hits, alarms = np.random.default_rng(0).beta(yes, no, (DRAWS, 3)).T
     return np.where(hits > alarms, (said - alarms) / np.maximum(hits - alarms, 1e-9), end).clip(0, 1)
