@@ -1,17 +1,20 @@
-"""debug and audit on the two Sketchbirds models, whose faults were planted."""
+"""debug and audit on the two Sketchbirds models, whose faults were planted. The readings are kept beside the runs."""
 
 import dataclasses
 
 import numpy as np
 from measuring import report, shared
-from setups import Setup
+from setups import RUNS, Setup
 
 from ecdm_jax import ECDM
-from ecdm_jax.audit.decisions import decide
+from ecdm_jax.audit.decisions import Policy, decide
+from ecdm_jax.audit.expectations import expected_by
 from ecdm_jax.audit.readings import Readings
 from ecdm_jax.audit.results import Audit
 from ecdm_jax.data import sketchbirds
+from ecdm_jax.readers.interface import Reading
 from ecdm_jax.readers.results import disagreements
+from ecdm_jax.report.sentences import finding_lines
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
 PLANTED = {
@@ -19,6 +22,7 @@ PLANTED = {
     "sketchbirds-finetune": {"Lake Grebe": "wing", "Sun Warbler": "crest", "Pine Woodpecker": "belly"},
 }
 RENAMED = ("blue wing", "teal wing")
+AUDITS, COUNT, SOUND_COUNT, TRIALS = RUNS / "audits", 32, 96, 100
 
 
 def true_marginals(species: str) -> dict[str, float]:
@@ -26,8 +30,10 @@ def true_marginals(species: str) -> dict[str, float]:
     return dict(zip(sketchbirds.CONCEPT_NAMES, mass @ vectors, strict=True))
 
 
-def traits(audit: Audit) -> set[tuple[str | None, str]]:
-    return {(finding.class_name, finding.concept.split()[-1]) for finding in audit.findings}
+def lines(audit: Audit, change: str | None = None) -> list[tuple[str | None, str]]:
+    """The class and the trait of each line of the report."""
+    leads = (line.lead for line in finding_lines(audit) if line.lead.change == change)
+    return sorted((rate.class_name, rate.concept.split()[-1]) for rate in leads)
 
 
 def score_debug(setup: Setup, name: str, audit: Audit) -> None:
@@ -48,47 +54,29 @@ def score_debug(setup: Setup, name: str, audit: Audit) -> None:
     )
 
 
-def main() -> None:
-    setup, count = Setup(), 32
-    base, tuned = (str(shared(f"backbones/{name}")) for name in PLANTED)
-    changes = {fault for planted in PLANTED.values() for fault in planted.items()}
-    found = traits(setup.model.audit(tuned, against=base, count=count, seed=1))
-    report(
-        "the fine-tune against its base",
-        changes=len(changes),
-        found=len(found & changes),
-        others=sorted(found - changes),
-    )
-    report(
-        "the base against itself",
-        found=sorted(traits(setup.model.audit(base, against=base, count=count, seed=1, against_seed=2))),
-    )
-    for name, planted in PLANTED.items():
-        audit = setup.model.audit(str(shared(f"backbones/{name}")), count=count, seed=1)
-        found, faults = traits(audit), set(planted.items())
-        report(
-            f"audit, {name}",
-            planted=len(faults),
-            found=len(found & faults),
-            false_alarms=sorted(found - faults),
-            cannot_tell=len(audit.cannot_tell),
-            skipped=len(audit.skipped),
-        )
-        score_debug(setup, name, audit)
+def resampled(readings: Readings, count: int, rng: np.random.Generator) -> Readings:
+    """`count` pictures of each class, drawn with replacement."""
+    rows = np.concatenate([rng.choice(readings.rows(group), count) for group in range(len(readings.plan.groups))])
+    plan = dataclasses.replace(readings.plan, entries=[readings.plan.entries[row] for row in rows])
+    reading = Reading(readings.reading.probabilities[rows], [None] * len(rows))
+    return Readings(plan, readings.reader, reading, [readings.pictures[row] for row in rows])
 
-    rng, trained = np.random.default_rng(1001), setup.trained
-    correct = [
-        sketchbirds.draw(sketchbirds.sample_bird(y, rng), rng) for y in sketchbirds.SPECIES for _ in range(count)
-    ]
-    readings = setup.model.interpret(correct)
-    by_class = [Readings(y, readings[i * count :][:count]) for i, y in enumerate(sketchbirds.SPECIES)]
-    records = dict(zip(trained.vocabulary.concepts, trained.reader.records(), strict=True))
-    expected = [setup.model.concepts(y).concepts for y in sketchbirds.SPECIES]
-    rates = decide(trained.vocabulary, records, by_class, expected, threshold=0.5)
-    report("audit, correct birds", false_alarms=sum(rate.verdict == "finding" for rate in rates))
 
-    # Only the prompts use a concept's name, so renaming it in the opened run asks the model for an unknown word.
-    renamed = LoadedRun(trained.run.folder)
+def sound_classes(setup: Setup, name: str) -> None:
+    classes, rng = [y for y in sketchbirds.SPECIES if y not in PLANTED[name]], np.random.default_rng(0)
+    model, out = str(shared(f"backbones/{name}")), AUDITS / f"{name}-sound"
+    audit = setup.model.audit(model, classes=classes, count=SOUND_COUNT, seed=2, out=out)
+    report(f"sound classes, {name}", count=SOUND_COUNT, status=audit.status, findings=lines(audit))
+    expectations = expected_by(audit._readings.plan)
+    for count in (32, 64):
+        trials = (decide(resampled(audit._readings, count, rng), expectations, Policy()) for _ in range(TRIALS))
+        accused = [any(rate.verdict == "finding" for rate in rates) for rates in trials]
+        report(f"sound classes, {name}, resampled", count=count, trials=TRIALS, any_finding=np.mean(accused))
+
+
+def adherence(setup: Setup) -> None:
+    """Only the prompts use a concept's name, so renaming it in the opened run asks the model for an unknown word."""
+    renamed = LoadedRun(setup.trained.run.folder)
     concepts, *groups = (
         [RENAMED[1] if n == RENAMED[0] else n for n in names]
         for names in (renamed.vocabulary.concepts, *renamed.vocabulary.groups)
@@ -96,10 +84,27 @@ def main() -> None:
     renamed.vocabulary = dataclasses.replace(
         renamed.vocabulary, concepts=tuple(concepts), groups=tuple(map(tuple, groups))
     )
-    audit = ECDM(renamed).audit(adherence=True, count=count, seed=1)
+    audit = ECDM(renamed).audit(adherence=True, count=COUNT, seed=1, out=AUDITS / "adherence")
     findings = [(finding.concept, finding.observed, finding.instead) for finding in audit.findings]
     others = min(rate.observed for rate in audit.rates if rate.concept != RENAMED[1])
     report(f"adherence, {RENAMED[0]} renamed to {RENAMED[1]}", findings=findings, lowest_other_rate=others)
+
+
+def main() -> None:
+    setup = Setup()
+    base, tuned = PLANTED
+    for name, planted in PLANTED.items():
+        audit = setup.model.audit(str(shared(f"backbones/{name}")), count=COUNT, seed=1, out=AUDITS / name)
+        exact = lines(audit) == sorted(planted.items())
+        report(f"audit, {name}", lines=lines(audit), as_planted=exact, undecided=len(audit.undecided))
+        score_debug(setup, name, audit)
+    model = str(shared(f"backbones/{tuned}"))
+    audit = setup.model.audit(model, against_images=AUDITS / base, count=COUNT, seed=1, out=AUDITS / tuned)
+    changes = {change: lines(audit, change) for change in ("regressed", "improved", "changed")}
+    report("the fine-tune against its base", **changes, undecided=len(audit.undecided))
+    for name in PLANTED:
+        sound_classes(setup, name)
+    adherence(setup)
 
 
 if __name__ == "__main__":

@@ -44,6 +44,10 @@ class Vocabulary:
                     raise InputError(f"Two {kind} have the same name: {seen[fold(name)]!r} and {name!r}.")
                 seen[fold(name)] = name
 
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Vocabulary":
+        return cls(**{name: _tuples(value) for name, value in stored.items()})
+
     def concept_index(self, name: str) -> int:
         return self._index("concept", name, self.concepts)
 
@@ -125,3 +129,7 @@ def _split(setting: str) -> tuple[str, float]:
         return name.strip(), float(value if equals else "")
     except ValueError:
         raise InputError(f'Cannot read the setting {setting!r}. Write it as "name=value", from 0 to 1.') from None
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -1,16 +1,21 @@
 """`ECDM`: a trained run, with a method for each job."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ecdm_jax.audit.conclusion import Criteria
+from ecdm_jax.audit.decisions import MARGIN
 from ecdm_jax.audit.results import Audit
+from ecdm_jax.audit.run import run_audit
+from ecdm_jax.audit.sources import Source as PictureSource
 from ecdm_jax.concepts import Settings
 from ecdm_jax.config import Model
 from ecdm_jax.data.images import Images, Source, list_images, read_mask
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.results import UNLIKELY, Diagnosis, Interpretation, Result
-from ecdm_jax.tasks.audit import Scope, audit
+from ecdm_jax.tasks.audit import Scope, drawn_pictures, existing_pictures
 from ecdm_jax.tasks.common.inspection import Inspection
 from ecdm_jax.tasks.common.instruction import Instruction
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
@@ -262,28 +267,42 @@ class ECDM:
         seed: int = 0,
         steps: int | None = None,
         guidance: float | None = None,
+        against_images: str | Path | None = None,
+        expect: str | Path | None = None,
+        margin: float = MARGIN,
+        strict: bool = False,
+        out: str | Path | None = None,
     ) -> Audit:
         """Draw images of each class from `model`, read them, and test each concept's rate against the training data's.
 
-        `method`, `null_text_steps`, `prompt_template` and `negative_prompt` are as in `debug`.
+        `method`, `null_text_steps`, `prompt_template` and `negative_prompt` are as in `debug`. `verify`,
+        `against_images`, `expect`, `margin` and `out` are as in `Reader.audit`.
 
         Args:
             against: Test what differs from this other model, on the same seeds.
             against_seed: Give that model another seed.
             images: A folder with a sub-folder for each class. Its pictures are audited in place of a model's.
-            verify: A table of images that you have checked, on which the reader's errors are measured.
             classes: Audit only these.
             count: How many images to draw of each class or, with `adherence`, of each concept.
             adherence: Test whether each concept appears when the prompt names it.
+            strict: Fail on lost variety too.
         """
-        sampling = self._trained.sampling(steps, guidance)
+        if against is not None and against_images is not None:
+            raise InputError("Give --against or --against-images, not both.")
+        criteria, sampling = Criteria.of(expect, verify, margin, strict), self._trained.sampling(steps, guidance)
         ours, theirs = (
             Inspection.of(self._trained, sampling, each, method, null_text_steps, prompt_template, negative_prompt)
             for each in (model, against)
         )
-        folder, table = (None if path is None else Path(path) for path in (images, verify))
-        scope = Scope(_listed(classes), count, seed, adherence, folder, table)
-        return audit(ours, scope, None if against is None else theirs, seed if against_seed is None else against_seed)
+        scope = Scope(_listed(classes), count, adherence)
+        source = drawn_pictures(ours, scope, seed) if images is None else existing_pictures(ours, scope, Path(images))
+        other: PictureSource | Path | None = None if against_images is None else Path(against_images)
+        if against is not None:
+            if images is not None:  # as many of each class as the largest has
+                sizes = Counter(entry.group for entry in source.plan.entries)
+                scope = Scope([str(group.class_name) for group in source.plan.groups], max(sizes.values()), False)
+            other = drawn_pictures(theirs, scope, seed if against_seed is None else against_seed, "against")
+        return run_audit(source, other, criteria, None if out is None else Path(out))
 
     def export(self, folder: str | Path) -> None:
         """Copy the run to a new folder, without the training images that it holds, so that it can be shared.

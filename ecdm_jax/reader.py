@@ -1,5 +1,6 @@
 """`Reader`: concepts read from pictures by their names, with no run and no diffusion model."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Iterable, Sequence
@@ -7,15 +8,19 @@ from pathlib import Path
 
 from PIL import Image
 
-from ecdm_jax.audit.measure import measure
+from ecdm_jax.audit.conclusion import Criteria
+from ecdm_jax.audit.decisions import MARGIN
+from ecdm_jax.audit.readings import Group, Plan
 from ecdm_jax.audit.results import Audit
-from ecdm_jax.audit.sources import pictures_by_sub_folder
+from ecdm_jax.audit.run import run_audit
+from ecdm_jax.audit.sources import Source, file_entries, only_classes, pictures_by_sub_folder
 from ecdm_jax.data.images import Images, list_images
 from ecdm_jax.data.label_tables import LabelTable, gather_labels, table_vocabulary
 from ecdm_jax.data.phrases import Phrase, parse_concepts
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.pixels import PixelReader, pixel_encoders
 from ecdm_jax.readers.results import Interpretation, interpretations
+from ecdm_jax.runtime.outputs import shareable_path
 
 log = logging.getLogger(__name__)
 
@@ -80,11 +85,46 @@ class Reader:
         reader = self._ready(list(dict.fromkeys(path if path.is_dir() else path.parent for path in paths)))
         return interpretations(reader, listed, reader.read(listed), [None] * len(listed))
 
-    def audit(self, images: str | Path, *, classes: str | Sequence[str] = ()) -> Audit:
-        """How often each concept appears in each sub-folder of `images`, with intervals. `classes` picks some."""
-        folder = Path(images)
-        pictures = pictures_by_sub_folder(folder, _listed(classes))
-        return measure(self._ready([folder]), str(folder), pictures)
+    def audit(
+        self,
+        images: str | Path,
+        *,
+        classes: str | Sequence[str] = (),
+        expect: str | Path | None = None,
+        verify: str | Path | None = None,
+        against_images: str | Path | None = None,
+        margin: float = MARGIN,
+        out: str | Path | None = None,
+    ) -> Audit:
+        """How often each concept appears in each sub-folder of `images`, and whether that is as expected.
+
+        Args:
+            classes: Audit only these sub-folders.
+            expect: A table with the columns `class`, `concept`, and `rate` or `low` and `high`. Or a folder of
+                reference pictures, whose rates are expected.
+            verify: A table of your answers for a random sample of the pictures, which corrects the rates.
+            against_images: Test what differs from this folder of pictures, or from this earlier audit.
+            margin: A finding is a rate that is off, or has changed, by more than this.
+            out: A folder in which the readings are saved as they are made, with any pictures that are drawn. The same
+                call then resumes, and one with other expectations or checks reads nothing again.
+        """
+        folder, criteria = Path(images), Criteria.of(expect, verify, margin, strict=False)
+        other, saved = (None if path is None else Path(path) for path in (against_images, out))
+        found = pictures_by_sub_folder(folder, saved)
+        pictures, reader = only_classes(found, _listed(classes)), self._ready([folder])
+        plan = Plan(
+            source=shareable_path(folder),
+            vocabulary=dataclasses.replace(reader.vocabulary, classes=tuple(filter(None, found))),
+            reader_key=reader.key,
+            groups=[Group(name) for name in pictures],
+            entries=file_entries(folder, list(pictures.values())),
+            settings={
+                "encoders": [shareable_path(encoder.id) for encoder in reader.encoders],
+                "subject": self._subject,
+                "labels": [shareable_path(each.table.path) for each in self._tables],
+            },
+        )
+        return run_audit(Source(str(folder), plan, reader), other, criteria, saved)
 
     @functools.cached_property
     def _pixels(self) -> PixelReader:

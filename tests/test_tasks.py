@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import pytest
 import toy
+from ecdm_jax.audit.verification import revised
 from PIL import Image
 from scipy.stats import binom
 
 from ecdm_jax import ECDM, InputError
 from ecdm_jax.audit import statistics
-from ecdm_jax.audit.verification import revised
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import Method
 from ecdm_jax.data.images import to_values

@@ -1,1 +1,1 @@
-"""The parts of an audit: where its pictures come from, and the statistics of its rates."""
+"""An audit in three stages that stand alone: readings of pictures, estimates of rates, and a decision."""

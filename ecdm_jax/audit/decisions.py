@@ -1,90 +1,160 @@
-"""The third stage of an audit: a verdict on each (class, concept) pair. Nothing here draws or reads a picture."""
+"""The third stage of an audit: a verdict on each pair of a class and a concept. Nothing here draws or reads."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ecdm_jax.audit.estimates import estimate
-from ecdm_jax.audit.readings import Readings
-from ecdm_jax.audit.results import TOO_MANY_SKIPPED, Rate
-from ecdm_jax.audit.statistics import Test, change_undetectable_because, paired_interval
-from ecdm_jax.concepts import Vocabulary
-from ecdm_jax.readers.interface import Record
-from ecdm_jax.readers.results import Probabilities
+from ecdm_jax.audit import results
+from ecdm_jax.audit.estimates import change_of, estimate, share_of
+from ecdm_jax.audit.expectations import Expectation, Expectations
+from ecdm_jax.audit.hypotheses import ABOVE, BELOW, BOTH, Test, tail_for
+from ecdm_jax.audit.readings import Group, Readings
+from ecdm_jax.audit.results import Rate
+from ecdm_jax.audit.statistics import Difference, Evidence, ReadDifference
+from ecdm_jax.audit.variety import is_narrowing, sides_of_faults, with_rivals
+from ecdm_jax.errors import InputError
+from ecdm_jax.readers.scoring import Interval
 
+MARGIN = 0.1
 MOST_SKIPPED = 0.1  # of a class's images
-CLEAR = 0.15  # an expectation is clear if it is at least this far from 0.5, and a change if it is this large
+
+
+@dataclasses.dataclass(frozen=True)
+class Policy:
+    margin: float = MARGIN
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.margin) and 0 <= self.margin < 0.5):
+            raise InputError(f"The margin is {self.margin:g}, but must be at least 0 and below 0.5.")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pair:
+    group: int
+    rate: Rate
+    test: Test | None = None
+    fault_sides: Sequence[int] = BOTH  # a rate that is off on another side has only narrowed
+    narrowing: bool = False  # on the side where its estimate lies
+    obstacle: str | None = None  # to a pass, whatever the test says
 
 
 def decide(
-    vocabulary: Vocabulary,
-    records: Mapping[str, Record],
-    groups: Sequence[Readings],
-    expectations: Sequence[Probabilities],
-    threshold: float,
+    readings: Readings, expectations: Expectations, policy: Policy, reference: Readings | None = None
 ) -> list[Rate]:
-    """A finding is a rate on the other side of `threshold` than its expectation. Each group has its own of those."""
-    pairs, rates = sum(abs(value - 0.5) >= CLEAR for each in expectations for value in each.values()), []
-    for readings, expected in zip(groups, expectations, strict=True):
-        for name, value in expected.items():
-            test = Test(records[name].score, readings.count, max(pairs, 1), threshold, should_be_above=value > 0.5)
-            rate = replace(estimate(readings, name, records[name]), expected=value)
-            rate = _tested(rate, test, int(readings.shown(name).sum()), clear=abs(value - 0.5) >= CLEAR)
-            rates.append(_with_rival(vocabulary, _unless_skipped(rate, len(readings.results)), readings))
+    """A finding is a rate that lies beyond what is expected by more than the margin."""
+    vocabulary, pairs = readings.plan.vocabulary, []
+    for group, expected in enumerate(expectations):
+        rates = _estimates(readings, group, expected)
+        for name, rate in rates.items():
+            if not (expectation := expected.get(name)):
+                pairs.append(_Pair(group, rate))
+                continue
+            test = Test(share_of(readings, group, name), Interval(expectation.low, expectation.high), policy.margin)
+            obstacle = _too_many_skipped(readings, group)
+            if reference and expectation.source == "reference":
+                theirs = reference_group(reference, readings.plan.groups[group]) or 0
+                evidence: Evidence = change_of(readings, group, reference, theirs, name)
+                if test.share.checked:
+                    evidence = Difference(test.share, share_of(reference, theirs, name))
+                test = _test_of_change(evidence, expectation.low, policy, can_be_checked=test.share.checked)
+            if expectation.source == "run":
+                learned = readings.plan.groups[group].expected
+                narrowing = is_narrowing(vocabulary, learned, rates, name, test.suspected_side)
+                sides = BOTH if policy.strict else sides_of_faults(vocabulary, learned, name)
+                pairs.append(_Pair(group, rate, test, sides, narrowing, obstacle))
+            else:
+                pairs.append(_Pair(group, rate, test, obstacle=obstacle) if test.can_fail else _Pair(group, rate))
+    return _verdicts(readings, pairs)
+
+
+def compare(readings: Readings, against: Readings, expectations: Expectations, policy: Policy) -> list[Rate]:
+    """A finding is a rate that has changed by more than the margin. The expectations say whether for the better."""
+    pairs = []
+    for group, expected in enumerate(expectations):
+        theirs = against.plan.counterpart(readings.plan.groups[group])
+        for name, rate in _estimates(readings, group, expected).items():
+            if theirs is None:
+                pairs.append(_Pair(group, replace(rate, expected=None), obstacle=results.NO_COUNTERPART))
+                continue
+            evidence, before = change_of(readings, group, against, theirs, name), estimate(against, theirs, name)
+            paired = isinstance(evidence, ReadDifference) and evidence.swaps is not None
+            rate = replace(rate, expected=before.observed, before=before.estimate, paired=paired)
+            obstacle = _too_many_skipped(readings, group) or _too_many_skipped(against, theirs)
+            test = _test_of_change(evidence, evidence.theirs.estimate, policy) if evidence.theirs.count else None
+            pairs.append(_Pair(group, rate, test, obstacle=obstacle))
+    return [
+        replace(rate, change=_change(rate, expectations[pair.group].get(rate.concept), policy))
+        for pair, rate in zip(pairs, _verdicts(readings, pairs), strict=True)
+    ]
+
+
+def reference_group(reference: Readings, group: Group) -> int | None:
+    """The class's own reference pictures, or else those that are in no class's folder."""
+    own = reference.plan.counterpart(group)
+    return reference.plan.counterpart(Group(None)) if own is None else own
+
+
+def _estimates(readings: Readings, group: int, expected: dict[str, Expectation]) -> dict[str, Rate]:
+    rates = {name: estimate(readings, group, name) for name in readings.plan.concepts_of(group)}
+    for name, x in expected.items():
+        rates[name] = replace(
+            rates[name], expected=(x.low + x.high) / 2, expected_low=x.low, expected_high=x.high, expected_from=x.source
+        )
     return rates
 
 
-def compare(
-    vocabulary: Vocabulary,
-    records: Mapping[str, Record],
-    groups: Sequence[Readings],
-    others: Sequence[Readings],
-    expectations: Sequence[Probabilities],
-) -> list[Rate]:
-    """A verdict on each change from another model's images, seed by seed. The reader's errors fall on both alike."""
-    pairs, rates = sum(map(len, expectations)), []
-    for drawn, other, concepts in zip(groups, others, expectations, strict=True):
-        ours, theirs = drawn.paired_with(other), other.paired_with(drawn)
-        for name in concepts:
-            new, old, count = ours.shown(name), theirs.shown(name), ours.count
-            low, high = paired_interval(int((new & ~old).sum()), int((old & ~new).sum()), count, pairs)
-            before, after = float(old.sum() / max(count, 1)), float(new.sum() / max(count, 1))
-            changed = (low > 0 or high < 0) and abs(after - before) >= CLEAR
-            reason = None if changed else change_undetectable_because(records[name].score, count, pairs)
-            rate = replace(
-                estimate(ours, name, records[name]),
-                expected=before,
-                estimate=after if count else None,
-                low=max(before + low, 0.0),
-                high=min(before + high, 1.0),
-                verdict="finding" if changed else "cannot tell" if reason else "no finding",
-                reason=reason,
-            )
-            rates.append(_with_rival(vocabulary, _unless_skipped(rate, len(drawn.results)), ours))
-    return rates
+def _test_of_change(evidence: Evidence, before: float, policy: Policy, can_be_checked: bool = True) -> Test:
+    return Test(evidence, Interval(0.0, 0.0), policy.margin, Interval(-before, 1 - before), can_be_checked)
 
 
-def _tested(rate: Rate, test: Test, seen: int, clear: bool) -> Rate:
-    reason = None
-    if clear and test.fails(seen):
-        verdict = "finding"
-    elif reason := test.undetectable_because():
-        verdict = "cannot tell"
-    else:
-        verdict = "no finding" if clear else "varies"
-    low, high = test.interval(seen)
-    return replace(rate, low=low, high=high, verdict=verdict, reason=reason)
-
-
-def _unless_skipped(rate: Rate, drawn: int) -> Rate:
+def _too_many_skipped(readings: Readings, group: int) -> str | None:
     """A class with many unreadable images does not pass on the strength of the rest."""
-    if rate.verdict != "finding" and rate.count < (1 - MOST_SKIPPED) * drawn:
-        return replace(rate, verdict="cannot tell", reason=TOO_MANY_SKIPPED)
-    return rate
+    return results.TOO_MANY_SKIPPED if len(readings.rows(group)) < (1 - MOST_SKIPPED) * readings.size(group) else None
 
 
-def _with_rival(vocabulary: Vocabulary, rate: Rate, readings: Readings) -> Rate:
-    """Where a concept is missing, name the one of its group that is drawn most often."""
-    rivals = [name for group in vocabulary.groups if rate.concept in group for name in group if name != rate.concept]
-    if rate.verdict == "finding" and rate.gap < 0 and any(readings.shown(name).any() for name in rivals):
-        return replace(rate, instead=max(rivals, key=lambda name: readings.shown(name).sum()))
-    return rate
+def _verdicts(readings: Readings, pairs: list[_Pair]) -> list[Rate]:
+    """Findings and lost variety are two families of tests, each with its own 5% chance of a false one."""
+    suspects = {
+        narrowing: [x.test.suspected_side for x in pairs if x.test and x.narrowing == narrowing]
+        for narrowing in (False, True)
+    }
+    tails = {narrowing: tail_for(sides) for narrowing, sides in suspects.items()}
+    tail_with_a_fault = tail_for(suspects[False], more=2)  # one wrong colour moves two concepts
+    by_group: list[dict[str, Rate]] = [{} for _ in readings.plan.groups]
+    for pair in pairs:
+        by_group[pair.group][pair.rate.concept] = _verdict(pair, tails[pair.narrowing], tail_with_a_fault)
+    return [rate for group, rates in enumerate(by_group) for rate in with_rivals(readings, group, rates)]
+
+
+def _verdict(pair: _Pair, tail: float, tail_with_a_fault: float) -> Rate:
+    rate, test = pair.rate, pair.test
+    if not (test and test.share.count):
+        return replace(rate, verdict="cannot tell", reason=pair.obstacle) if pair.obstacle else rate
+    rate = replace(rate, smallest_fault=test.smallest_fault(pair.fault_sides, tail_with_a_fault))
+    proven = test.proven_side(tail) in (ABOVE, BELOW)
+    if proven and not pair.narrowing:
+        return replace(rate, verdict="finding")
+    if pair.obstacle:
+        return replace(rate, verdict="cannot tell", reason=pair.obstacle)
+    if proven or test.is_decisive(rate.smallest_fault):
+        return replace(rate, verdict="narrowed" if proven else "no finding")
+    share, needed = test.share, test.size_needed(pair.fault_sides, tail_with_a_fault)
+    if needed:
+        rate = replace(rate, more_pictures=needed[0] - int(share.count), more_checks=max(needed[1] - rate.checks, 0))
+    if share.checked:
+        reason = results.TOO_FEW_CHECKS
+    elif needed and not needed[1]:
+        reason = results.TOO_FEW
+    else:
+        reason = results.UNREADABLE if share.errors.present and share.errors.absent else results.UNTESTED
+    return replace(rate, verdict="cannot tell", reason=reason)
+
+
+def _change(rate: Rate, expectation: Expectation | None, policy: Policy) -> str | None:
+    """Improved or regressed if the rate is nearer to what is expected, or farther from it, by more than the margin."""
+    if rate.verdict != "finding" or rate.before is None or rate.estimate is None:
+        return None
+    gain = abs(expectation.distance(rate.before)) - abs(expectation.distance(rate.estimate)) if expectation else 0
+    return "improved" if gain > policy.margin else "regressed" if gain < -policy.margin else "changed"

@@ -1,63 +1,99 @@
-"""The second stage of an audit: from a reader's answers to the true rate of a concept, with a 95% interval."""
-
-from typing import NamedTuple
+"""The second stage of an audit: from readings and checks to the true rate of each concept, with a 95% interval."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
+from ecdm_jax.audit.hypotheses import FEWEST_CHECKS
 from ecdm_jax.audit.readings import Readings
 from ecdm_jax.audit.results import Rate
-from ecdm_jax.readers.interface import Record
+from ecdm_jax.audit.statistics import FAULTLESS, Difference, Errors, ReadDifference, Share
+from ecdm_jax.concepts import Labels
 from ecdm_jax.readers.scoring import ConfusionCounts, exact_interval
 
-DRAWS = 20_000
+ENOUGH = 16  # checked cases of a concept being present, or absent, to take the place of the reader's record
 
 
-class Estimate(NamedTuple):
-    estimate: float | None
-    low: float
-    high: float
-
-
-def estimate(readings: Readings, concept: str, record: Record) -> Rate:
-    """The rate is corrected for the reader's errors, if those were measured on a person's labels."""
-    seen, count, labelled = int(readings.shown(concept).sum()), readings.count, record.basis == "labels"
+def estimate(readings: Readings, group: int, concept: str) -> Rate:
+    share = share_of(readings, group, concept)
+    low, high = share.interval()
+    labelled = readings.reader.record(concept).basis == "labels"
     return Rate(
-        class_name=readings.class_name,
+        class_name=readings.plan.groups[group].class_name,
         concept=concept,
         expected=None,
-        observed=seen / count if count else None,
-        count=count,
-        **(from_record(seen, count, record.score) if labelled else from_count(seen, count))._asdict(),
-        basis="record" if labelled else "words",
+        observed=share.seen / share.count if share.count else None,
+        count=int(share.count),
+        estimate=share.estimate if share.count else None,
+        low=low,
+        high=high,
+        basis="checks" if share.checked else "record" if labelled else "words",
+        checks=int(share.checks),
         verdict="measured",
     )
 
 
-def from_count(seen: int, count: int) -> Estimate:
-    """Takes the reader at its word: the interval covers the choice of pictures, and not the reader's errors."""
-    return Estimate(seen / count if count else None, *exact_interval(seen, count, 0.025))
+def share_of(readings: Readings, group: int, concept: str) -> Share:
+    """Only the class's own checks count, as a reader errs differently in each class.
 
-
-def from_record(seen: int, count: int, score: ConfusionCounts) -> Estimate:
-    """Rogan and Gladen's correction: a reader with hit rate s and false alarm rate f says yes to f + r (s - f).
-
-    The interval joins the exact intervals of all three shares, by Fay's melding: each end comes from random draws of
-    the shares, on their less favourable sides.
+    A handful that agree with the reader would only widen the interval, and are left out.
     """
-    if not count:
-        return Estimate(None, 0.0, 1.0)
-    counts = np.array([(seen, count - seen), (score.hits, score.misses), (score.false_alarms, score.rejections)])
-    low, high = np.quantile(_rates(counts, end=0), 0.025), np.quantile(_rates(counts, end=1), 0.975)
-    if (low, high) == (0, 1) or score.hits * score.rejections <= score.misses * score.false_alarms:  # mere chance
-        return Estimate(seen / count, 0.0, 1.0)
-    said, hits, alarms = counts[:, 0] / counts.sum(1)
-    rate = float(np.clip((said - alarms) / (hits - alarms), 0, 1))
-    return Estimate(rate, min(float(low), rate), max(float(high), rate))
+    rows = readings.rows(group)
+    checks, seen = Errors.of(score_on_checks(readings, concept, rows)), _seen(readings, concept, rows)
+    if sum(checks) >= FEWEST_CHECKS or checks.misses or checks.false_alarms:
+        return Share(int(seen.sum()), len(rows), checks, checked=True)
+    return Share(int(seen.sum()), len(rows), _on_record(readings, concept))
 
 
-def _rates(counts: Int[np.ndarray, "3 2"], end: int) -> Float[np.ndarray, " draws"]:
-    """Draws of the true rate, for the low end (0) or the high end (1). Each share gets one more case against it."""
-    yes, no = (counts + np.eye(2)[[1 - end, end, end]] + 1e-9).T
-    said, hits, alarms = np.random.default_rng(0).beta(yes, no, (DRAWS, 3)).T
-    return np.where(hits > alarms, (said - alarms) / np.maximum(hits - alarms, 1e-9), end).clip(0, 1)
+def change_of(
+    ours: Readings, group: int, theirs: Readings, their_group: int, concept: str
+) -> Difference | ReadDifference:
+    """Pictures are paired only if both sides drew them from the same seeds, and then dropped in pairs too."""
+    after, before = share_of(ours, group, concept), share_of(theirs, their_group, concept)
+    if after.checked and before.checked:
+        return Difference(after, before)
+    errors = _on_record(ours, concept)
+    for share in (after, before):
+        errors = revised(errors, share.errors) if share.checked else errors
+    rows, their_rows = ours.rows(group), theirs.rows(their_group)
+    paired = _seeds(ours, group) == _seeds(theirs, their_group) != set()
+    if paired:
+        by_seed = {theirs.plan.entries[row].index: row for row in their_rows}
+        rows = np.array([row for row in rows if ours.plan.entries[row].index in by_seed], int)
+        their_rows = np.array([by_seed[ours.plan.entries[row].index] for row in rows], int)
+    new, old = _seen(ours, concept, rows), _seen(theirs, concept, their_rows)
+    swaps = int(min((new & ~old).sum(), (old & ~new).sum())) if paired else None
+    return ReadDifference(Share(int(new.sum()), len(new), errors), Share(int(old.sum()), len(old), errors), swaps)
+
+
+def score_on_checks(readings: Readings, concept: str, rows: Int[np.ndarray, " rows"]) -> ConfusionCounts:
+    answers = readings.answers(concept)[rows, None]
+    labels = Labels(np.nan_to_num(answers), ~np.isnan(answers))
+    return ConfusionCounts.per_concept(readings.probabilities(concept)[rows, None], labels)[0]
+
+
+def revised(record: Errors, checked: Errors) -> Errors:
+    """The present cases and the absent ones each come from the checked images, if those are enough or disagree.
+
+    A model that always gets a concept wrong shows only one of the two, and a few cases that agree with the record are
+    no reason to forget it.
+    """
+
+    def side(old: tuple[float, ...], new: tuple[float, ...]) -> tuple[float, ...]:
+        known, seen = sum(old), sum(new)
+        low, high = exact_interval(new[0], seen, 0.025)
+        return old if seen < ENOUGH and known and low <= old[0] / known <= high else new
+
+    return Errors(*side(record[:2], checked[:2]), *side(record[2:], checked[2:]))
+
+
+def _on_record(readings: Readings, concept: str) -> Errors:
+    record = readings.reader.record(concept)
+    return FAULTLESS if record.basis == "words" else Errors.of(record.score)
+
+
+def _seen(readings: Readings, concept: str, rows: np.ndarray) -> np.ndarray:
+    return readings.probabilities(concept)[rows] > 0.5
+
+
+def _seeds(readings: Readings, group: int) -> set[tuple[int, int | None]]:
+    return {(x.seed, x.index) for x in readings.plan.entries if x.group == group and x.seed is not None}

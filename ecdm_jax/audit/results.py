@@ -1,49 +1,128 @@
 """What an audit returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+from ecdm_jax.audit.readings import Readings
 from ecdm_jax.readers.results import Diagnosis
 from ecdm_jax.readers.scoring import ConfusionCounts
 
 TOO_MANY_SKIPPED = "too many images are blank, noise or off-subject"
+TOO_FEW = "too few images"
+UNREADABLE = "the reader cannot read it well enough"
+UNTESTED = "the reader was never tested on both cases"
+TOO_FEW_CHECKS = "too few checks"
+NO_COUNTERPART = "the other side has no images of this class"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rate:
-    """How often one concept appears in one class's pictures.
+    """How often one concept appears in one class's pictures. All rates are from 0 to 1.
 
     Attributes:
         class_name: The class.
         concept: The concept.
-        expected: The rate that it should have, or the other model's rate. None if nothing was expected.
+        expected: The rate that it should have, or the middle of its range. In a comparison, the other side's
+            `observed`. None if nothing was expected.
+        expected_low: The low end of what is expected. For a single rate, both ends are that rate.
+        expected_high: The high end.
+        expected_from: "run", "table", "reference", or "prompt" in a test of adherence.
         observed: The share of the pictures in which the reader sees it. None if none could be read.
         count: How many pictures were read.
         estimate: The true rate, estimated by correcting `observed` for the reader's errors.
-        low: The low end of the true rate's interval. With a verdict, it allows for the number of pairs tested.
+        low: The low end of the true rate's 95% interval, for this pair alone.
         high: The high end.
-        basis: "record" if the reader's errors were measured on held-out labels. "words" if they are not known.
-        verdict: "finding", "no finding", "cannot tell", "varies" (no clear expectation) or "measured" (none at all).
+        basis: What the correction rests on. "checks": your answers for pictures of this class. "record": the reader's
+            errors on held-out labels. "words": no person's labels, so the reader's errors are unknown.
+        checks: How many of your answers it rests on.
+        verdict: "finding", "narrowed" (lost variety), "no finding", "cannot tell", or "measured" if it was not tested.
+        smallest_fault: A rate this far from what is expected, or a change this large, would have been caught in 80%
+            of audits. None if no fault would have been.
         reason: Why the audit cannot tell.
-        instead: The concept of the same group that is drawn in its place.
+        more_pictures: About how many more pictures of the class would let it tell.
+        more_checks: About how many more checks would, together with those pictures.
+        instead: If the concept is too rare: the one of its group that takes its place.
+        missing: If it is too common: the one of its group whose place it takes. If narrowed: what has been lost.
+        before: In a comparison, the other side's `estimate`.
+        paired: In a comparison, whether the pictures were paired by seed.
+        change: For a finding in a comparison: "improved", "regressed" or "changed".
     """
 
     class_name: str | None
     concept: str
     expected: float | None
     observed: float | None
-    count: int = 0
-    estimate: float | None = None
     low: float
     high: float
-    basis: str = "record"
     verdict: str
     reason: str | None = None
     instead: str | None = None
+    count: int = 0
+    estimate: float | None = None
+    basis: str = "record"
+    checks: int = 0
+    expected_low: float | None = None
+    expected_high: float | None = None
+    expected_from: str | None = None
+    smallest_fault: float | None = None
+    more_pictures: int | None = None
+    more_checks: int | None = None
+    missing: str | None = None
+    before: float | None = None
+    paired: bool | None = None
+    change: str | None = None
 
     @property
     def gap(self) -> float:
-        """Observed less expected, or 0 without either."""
-        return 0.0 if self.observed is None or self.expected is None else self.observed - self.expected
+        """How far the estimate lies above what is expected, or above the other side's. Negative below it."""
+        low, high = (self.expected_low, self.expected_high) if self.before is None else (self.before, self.before)
+        if self.estimate is None or low is None or high is None:
+            return 0.0
+        return self.estimate - min(max(self.estimate, low), high)
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """A class in which a large fault could have gone unnoticed.
+
+    Attributes:
+        class_name: The class.
+        reason: Why, and what would settle it, in words.
+        concepts: The concepts on which the audit cannot tell.
+        more_pictures: About how many more pictures of the class would settle it.
+        more_checks: About how many more checks of those concepts would, together with the pictures.
+    """
+
+    class_name: str | None
+    reason: str
+    concepts: list[str]
+    more_pictures: int
+    more_checks: int
+
+    @classmethod
+    def of(cls, rates: list[Rate]) -> "Undecided":
+        """From one class's rates on which the audit cannot tell."""
+        pictures, checks = max(x.more_pictures or 0 for x in rates), max(x.more_checks or 0 for x in rates)
+        causes = []
+        for reason in dict.fromkeys(rate.reason for rate in rates):
+            names = _first_few([rate.concept for rate in rates if rate.reason == reason])
+            causes.append(str(reason) if reason in (TOO_MANY_SKIPPED, NO_COUNTERPART) else f"{reason} ({names})")
+        to_check = _first_few([rate.concept for rate in rates if rate.more_checks])
+        needs = [f"{pictures} more pictures"] * bool(pictures) + [f"{checks} more checks of {to_check}"] * bool(checks)
+        each = " on each side" if rates[0].before is not None else ""
+        if needs:
+            remedy = f"About {' and '.join(needs)}{each} would settle it."
+        elif rates[0].reason == NO_COUNTERPART:
+            remedy = "Add some, or leave the class out with --class."
+        elif rates[0].reason == TOO_MANY_SKIPPED:
+            remedy = "Look at the skipped images: the generator may be failing, or the subject may be wrong."
+        else:
+            remedy = "It needs a better reader, or a smaller margin."
+        return cls(rates[0].class_name, f"{'; '.join(causes)}. {remedy}", [x.concept for x in rates], pictures, checks)
+
+
+def _first_few(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 @dataclass(frozen=True)
@@ -80,12 +159,16 @@ class Audit:
 
     Attributes:
         model: The model or the folder that was audited.
-        against: The model that it was compared with, if any.
+        against: The model or the folder that it was compared with, if any.
         method: The reader.
         variant: The version of the method.
         adherence: Whether the prompts named concepts, and not classes.
         steps: The number of denoising steps. None with no run.
         guidance: The guidance scale. None with no run.
+        margin: How far a rate had to be from what is expected, to be a finding.
+        strict: Whether lost variety fails the audit.
+        settings: The run, the prompts, the sampler and the files that the audit was made with.
+        notes: Warnings about how far the result can be trusted.
         reader: The reader's accuracy on each concept.
         rates: One for each pair of a class and a concept.
         samples: Every picture, with what the reader saw in it.
@@ -98,39 +181,60 @@ class Audit:
     adherence: bool
     steps: int | None
     guidance: float | None
+    margin: float
+    strict: bool
+    settings: dict[str, Any]
+    notes: list[str]
     reader: dict[str, ReaderAccuracy]
     rates: list[Rate]
     samples: list[Diagnosis]
+    _readings: Readings = field(repr=False, compare=False)
+    _against: Readings | None = field(repr=False, compare=False)
+
+    @property
+    def status(self) -> str:
+        """One of "passed", "failed" and "undecided"; or "measured", where nothing was expected."""
+        if any(map(self.fails, self.rates)):
+            return "failed"
+        if self.cannot_tell:
+            return "undecided"
+        return "measured" if all(rate.verdict == "measured" for rate in self.rates) else "passed"
+
+    def fails(self, rate: Rate) -> bool:
+        """Whether this rate fails the audit."""
+        return (rate.verdict == "finding" and rate.change != "improved") or (self.strict and rate.verdict == "narrowed")
+
+    @property
+    def findings(self) -> list[Rate]:
+        """The rates that are wrong, worst first. In a comparison, every change, with the improvements last."""
+        found = (rate for rate in self.rates if rate.verdict == "finding")
+        return sorted(found, key=lambda rate: (rate.change == "improved", -abs(rate.gap)))
+
+    @property
+    def narrowed(self) -> list[Rate]:
+        """The rates that have moved towards their class's commonest look, so that a rarer one has been lost."""
+        return [rate for rate in self.rates if rate.verdict == "narrowed"]
+
+    @property
+    def cannot_tell(self) -> list[Rate]:
+        """The rates in which a large fault could have gone unnoticed."""
+        return [rate for rate in self.rates if rate.verdict == "cannot tell"]
+
+    @property
+    def undecided(self) -> list[Undecided]:
+        """The classes that have such rates, each with what would settle it."""
+        by_class: dict[str | None, list[Rate]] = {}
+        for rate in self.cannot_tell:
+            by_class.setdefault(rate.class_name, []).append(rate)
+        return [Undecided.of(rates) for rates in by_class.values()]
 
     @property
     def skipped(self) -> list[Diagnosis]:
         """The images on which the reader abstained. They count in no rate."""
         return [sample for sample in self.samples if sample.abstained]
 
-    @property
-    def status(self) -> str:
-        """One of "passed", "failed" and "undecided"; or "measured", where nothing was expected."""
-        verdicts = {rate.verdict for rate in self.rates}
-        if verdicts == {"measured"}:
-            return "measured"
-        if "finding" in verdicts:
-            return "failed"
-        unread = any(rate.reason == TOO_MANY_SKIPPED for rate in self.rates)
-        return "passed" if "no finding" in verdicts and not unread else "undecided"
-
-    @property
-    def findings(self) -> list[Rate]:
-        """The rates that are wrong, worst first."""
-        found = (rate for rate in self.rates if rate.verdict == "finding")
-        return sorted(found, key=lambda rate: -abs(rate.gap))
-
     def example(self, rate: Rate) -> Diagnosis:
         """The image that is farthest from what a rate expects."""
         drawn = [s for s in self.samples if s.class_name == rate.class_name]
-        drawn, side = [s for s in drawn if rate.concept in s.expected or not s.expected], -1 if rate.gap < 0 else 1
+        drawn, side = [s for s in drawn if not self.adherence or rate.concept in s.expected], -1 if rate.gap < 0 else 1
         return max(drawn, key=lambda sample: (not sample.abstained, side * sample.concepts[rate.concept]))
-
-    @property
-    def cannot_tell(self) -> list[Rate]:
-        """The rates for which even a fault in every picture would have gone unnoticed."""
-        return [rate for rate in self.rates if rate.verdict == "cannot tell"]

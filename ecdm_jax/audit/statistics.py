@@ -1,78 +1,227 @@
-"""From counts of readings to intervals for a model's true rate, and to a verdict."""
+"""Intervals for a true rate, and for a change of rate, from the answers of a reader that makes mistakes.
+
+Each quantity is a weighted sum of a few binomial shares. Their intervals are joined by the method of variance
+estimates recovery (MOVER; Zou and Donner, 2008): the distances from each share to its own bound add in quadrature.
+Counts may be fractions, so that `imagine` can give the evidence that another true value would produce on average.
+"""
 
 import dataclasses
+import math
+from typing import NamedTuple
+
+from scipy.optimize import brentq
+from scipy.special import betaincinv
 
 from ecdm_jax.readers.scoring import ConfusionCounts, Interval, exact_interval
 
-FALSE_ALARM_RATE = 0.05  # for a whole audit
-MANY = 256  # images. If even this many would not show a fault, the reader is to blame
-UNTESTED = "the reader was never tested on both cases"
-TOO_FEW = "too few images"
-UNREADABLE = "the reader cannot read it well enough"
+TAIL = 0.025  # on each side of a 95% interval
+
+# A bound on a checked share supposes this much of one more case against it, where Jeffreys' interval supposes 0.5 and
+# Clopper and Pearson's 1. These are the least that keep the coverage at 93% even for a reader that never says yes.
+EXTRA_CASE, EXTRA_CASE_IF_NONE = 0.85, 2 / 3
+
+
+class Errors(NamedTuple):
+    """Pictures by their true label and by the reader's answer."""
+
+    hits: float
+    misses: float
+    false_alarms: float
+    rejections: float
+
+    @classmethod
+    def of(cls, score: ConfusionCounts) -> "Errors":
+        return cls(score.hits, score.misses, score.false_alarms, score.rejections)
+
+    @property
+    def present(self) -> float:
+        return self.hits + self.misses
+
+    @property
+    def absent(self) -> float:
+        return self.false_alarms + self.rejections
+
+    @property
+    def rates(self) -> tuple[float, float]:
+        """The true and the false positive rate. A case that was never seen counts as a coin toss."""
+        return (
+            self.hits / self.present if self.present else 0.5,
+            self.false_alarms / self.absent if self.absent else 0.5,
+        )
+
+    @property
+    def beats_chance(self) -> bool:
+        return bool(self.present and self.absent) and self.rates[0] > self.rates[1]
+
+    def negated(self) -> "Errors":
+        """The same pictures, for the absence of the concept."""
+        return Errors(*self[::-1])
+
+    def smoothed(self) -> "Errors":
+        return Errors(*(count + 0.5 for count in self))
+
+
+FAULTLESS = Errors(1e9, 0, 0, 1e9)  # takes the reader at its word
 
 
 @dataclasses.dataclass(frozen=True)
-class Test:
-    """Is a concept's true rate on the wrong side of `threshold`? One of `pairs` such tests, each on `images` images."""
+class Share:
+    """The reader saw a concept in `seen` of `count` pictures.
 
-    score: ConfusionCounts
-    images: int
-    pairs: int
-    threshold: float
-    should_be_above: bool
-
-    def interval(self, count: float) -> Interval:
-        """The exact interval of the readings at a Bonferroni level, corrected for the reader's errors.
-
-        A reader with hit rate s and false alarm rate f says yes to a share f + r (s - f) of the images, where r is
-        the true rate. Each end takes the least favourable s and f within their own one-sided 95% bounds.
-        """
-        score = self.score
-        seen = exact_interval(count, self.images, FALSE_ALARM_RATE / self.pairs)
-        hits = exact_interval(score.hits, score.hits + score.misses, 0.05)
-        alarms = exact_interval(score.false_alarms, score.false_alarms + score.rejections, 0.05)
-        if hits.low <= alarms.high:
-            return Interval(0, 1)
-        low, high = (min(max((q - f) / (s - f), 0), 1) for q, s, f in zip(seen, hits[::-1], alarms[::-1], strict=True))
-        return Interval(low, high)
-
-    def fails(self, count: float) -> bool:
-        low, high = self.interval(count)
-        return high < self.threshold if self.should_be_above else low > self.threshold
-
-    def undetectable_because(self) -> str | None:
-        """Why even a model that always got the concept wrong would pass, or None if it would be caught."""
-        score = self.score
-        present, absent = score.hits + score.misses, score.false_alarms + score.rejections
-        if not (present and absent):
-            return UNTESTED
-        rate = score.false_alarms / absent if self.should_be_above else score.hits / present
-        if self.fails(rate * self.images):
-            return None
-        more = dataclasses.replace(self, images=max(MANY, self.images))
-        return TOO_FEW if more.fails(rate * more.images) else UNREADABLE
-
-
-def paired_interval(gained: int, lost: int, images: int, pairs: int) -> Interval:
-    """For a change of rate, from the seeds on which two models differ. It excludes 0 when McNemar's exact test does.
-
-    The change is the share of seeds that differ, times how far those lean one way. Both have exact intervals.
+    If `checked`, its `errors` were counted on a random sample of these very pictures. Otherwise they are its record
+    on other pictures.
     """
-    tail = FALSE_ALARM_RATE / (2 * pairs)
-    leans = [2 * end - 1 for end in exact_interval(gained, gained + lost, tail)]
-    changes = [lean * share for lean in leans for share in exact_interval(gained + lost, images, tail)]
-    return Interval(min(changes), max(changes))
+
+    seen: float
+    count: float
+    errors: Errors = FAULTLESS
+    checked: bool = False
+
+    @property
+    def checks(self) -> float:
+        return sum(self.errors) if self.checked else 0
+
+    @property
+    def estimate(self) -> float:
+        said, errors = self.seen / max(self.count, 1), self.errors
+        if self.checked:
+            yes, no = errors.hits + errors.false_alarms, errors.misses + errors.rejections
+            return said * (errors.hits / yes if yes else 1) + (1 - said) * (errors.misses / no if no else 0)
+        hits, alarms = errors.rates
+        return _clip((said - alarms) / (hits - alarms)) if errors.beats_chance else said
+
+    def interval(self, tail: float = TAIL) -> Interval:
+        if not (self.count and (self.checked or self.errors.beats_chance)):
+            return Interval(0.0, 1.0)
+        if self.errors == FAULTLESS:
+            return exact_interval(self.seen, self.count, tail)
+        highest = _highest_by_checks if self.checked else _highest_by_record
+        low = 1 - highest(self.count - self.seen, self.count, self.errors.negated(), tail)
+        return Interval(min(low, self.estimate), max(highest(self.seen, self.count, self.errors, tail), self.estimate))
+
+    def imagine(self, rate: float, count: float, checks: float) -> "Share":
+        hits, alarms = (self.errors.smoothed() if checks else self.errors).rates
+        seen = count * _clip(alarms + rate * (hits - alarms))
+        if not checks:
+            return Share(seen, count, self.errors)
+        cells = rate * hits, rate * (1 - hits), (1 - rate) * alarms, (1 - rate) * (1 - alarms)
+        return Share(seen, count, Errors(*(checks * cell for cell in cells)), checked=True)
 
 
-def change_undetectable_because(score: ConfusionCounts, images: int, pairs: int) -> str | None:
-    """Why even a change from never to always would pass, or None if it would be caught."""
-    present, absent = score.hits + score.misses, score.false_alarms + score.rejections
-    if not (present and absent):
-        return UNTESTED
-    hits, alarms = score.hits / present, score.false_alarms / absent
+def _highest_by_record(seen: float, count: float, errors: Errors, tail: float) -> float:
+    """Rogan and Gladen: at the true rate r, a reader with true and false positive rates s and f sees r s + (1 - r) f.
 
-    def caught(count: int) -> bool:
-        gained, lost = round(count * hits * (1 - alarms)), round(count * alarms * (1 - hits))
-        return paired_interval(gained, lost, count, pairs).low > 0
+    The bound is the highest r that this equation allows, given the uncertainty of all three shares.
+    """
+    hits, alarms = errors.rates
+    said = _clip(seen / count, alarms, hits)
+    said_slack = exact_interval(said * count, count, tail).high - said
+    hits_slack = hits - exact_interval(errors.hits, errors.present, tail).low
+    alarms_slack = alarms - exact_interval(errors.false_alarms, errors.absent, tail).low
 
-    return None if caught(images) else TOO_FEW if caught(max(MANY, images)) else UNREADABLE
+    def excess(rate: float) -> float:
+        slack = math.hypot(said_slack, rate * hits_slack, (1 - rate) * alarms_slack)
+        return rate * hits + (1 - rate) * alarms - said - slack
+
+    return 1.0 if excess(1) <= 0 else float(brentq(excess, 0, 1, xtol=1e-9))
+
+
+def _highest_by_checks(seen: float, count: float, errors: Errors, tail: float) -> float:
+    """The rate is q a + (1 - q) b. The reader says yes to a share q; a of those show the concept, and b of the rest."""
+    if not errors.absent:
+        return 1.0
+    said = seen / count
+    a, a_high = _median_and_bound(errors.hits, errors.false_alarms, tail)
+    b, b_high = _median_and_bound(errors.misses, errors.rejections, tail)
+    jeffreys = (betaincinv(seen + 0.5, count - seen + 0.5, end) for end in (tail, 1 - tail))
+    said_slack = max((end - said) * (a - b) for end in jeffreys)
+    return _clip(said * a + (1 - said) * b + math.hypot(said * (a_high - a), (1 - said) * (b_high - b), said_slack))
+
+
+def _median_and_bound(yes: float, no: float, tail: float) -> tuple[float, float]:
+    """Of the beta distribution that bounds a share from above. The bound is 1 until a check rules that out."""
+    if not (yes or no):
+        return 1.0, 1.0
+    extra = EXTRA_CASE if yes else EXTRA_CASE_IF_NONE
+    median, bound = betaincinv(yes + extra, no + 1 - extra, [0.5, 1 - tail])
+    return float(median), float(bound) if no else 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+    """Our true rate less theirs, where each has been estimated on its own."""
+
+    ours: Share
+    theirs: Share
+
+    @property
+    def estimate(self) -> float:
+        return self.ours.estimate - self.theirs.estimate
+
+    def interval(self, tail: float = TAIL) -> Interval:
+        return _difference(self.ours, self.theirs, tail)
+
+    def imagine(self, change: float, count: float, checks: float) -> "Difference":
+        before, their_count = self.theirs.estimate, self.theirs.count * count / self.ours.count
+        theirs = self.theirs.imagine(before, their_count, checks if self.theirs.checked else 0)
+        return Difference(self.ours.imagine(_clip(before + change), count, checks), theirs)
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadDifference:
+    """Our true rate less theirs, where one reader makes the same errors on both sides.
+
+    Its false alarms then cancel, and it shrinks any change by s - f. If the pictures are paired by seed, `swaps` is
+    the number of seeds that lost the concept or the number that gained it, whichever is smaller.
+    """
+
+    ours: Share
+    theirs: Share
+    swaps: float | None = None
+
+    @property
+    def estimate(self) -> float:
+        return self.ours.estimate - self.theirs.estimate
+
+    def interval(self, tail: float = TAIL) -> Interval:
+        ours, theirs, errors = self.ours, self.theirs, self.ours.errors
+        shrinking = _difference(Share(errors.hits, errors.present), Share(errors.false_alarms, errors.absent), tail)
+        if shrinking.low <= 0:
+            return Interval(-1.0, 1.0)
+        if self.swaps is None:
+            read = _difference(Share(ours.seen, ours.count), Share(theirs.seen, theirs.count), tail)
+        else:
+            gained, lost = (self.swaps + max(sign * (ours.seen - theirs.seen), 0) for sign in (1, -1))
+            correlation = -math.sqrt(gained * lost / max((ours.count - gained) * (ours.count - lost), 1e-9))
+            read = _difference(Share(gained, ours.count), Share(lost, ours.count), tail, correlation)
+        ends = [end / factor for end in read for factor in shrinking]
+        return Interval(max(min(ends), -1.0), min(max(ends), 1.0))
+
+    def imagine(self, change: float, count: float, checks: float) -> "ReadDifference | Difference":
+        before, growth = self.theirs.estimate, count / self.ours.count
+        ours = self.ours.imagine(_clip(before + change), count, checks)
+        theirs = self.theirs.imagine(before, self.theirs.count * growth, checks)
+        if checks:
+            return Difference(ours, theirs)
+        most = min(ours.seen, theirs.seen, count - ours.seen, count - theirs.seen)
+        return ReadDifference(ours, theirs, self.swaps and min(self.swaps * growth, most))
+
+
+Evidence = Share | Difference | ReadDifference
+
+
+def _difference(first: Share, second: Share, tail: float, correlation: float = 0) -> Interval:
+    def slack(a: float, b: float) -> float:
+        return math.sqrt(a**2 + b**2 - 2 * correlation * a * b)
+
+    a, (a_low, a_high), b, (b_low, b_high) = (
+        first.estimate,
+        first.interval(tail),
+        second.estimate,
+        second.interval(tail),
+    )
+    return Interval(a - b - slack(a - a_low, b_high - b), a - b + slack(a_high - a, b - b_low))
+
+
+def _clip(value: float, low: float = 0.0, high: float = 1.0) -> float:
+    return float(min(max(value, low), high))

@@ -21,7 +21,7 @@ from ecdm_jax.backbone.vae import VAE, vae_network
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.batching import in_batches
-from ecdm_jax.runtime.storage import digest
+from ecdm_jax.runtime.storage import array_digest, digest
 from ecdm_jax.weights import files
 from ecdm_jax.weights.loading import Fingerprint, load_params, resolve_precision
 from ecdm_jax.weights.lora import Lora
@@ -165,6 +165,12 @@ class Backbone:
     def fingerprint(self) -> Fingerprint:
         """Of the weights before any LoRA."""
         return Fingerprint.of(map(self.tensors, files.PARTS))
+
+    @property
+    def key(self) -> str:
+        """Changes whenever the model would draw other pictures, wherever its files are."""
+        tokens = {name: array_digest(np.asarray(vectors)) for name, vectors in self.added.items()}
+        return digest([self.fingerprint.signs, self.record["loras"], tokens, self.scheduler, self.image_size()])
 
     @property
     def encoder_key(self) -> str:

@@ -17,7 +17,7 @@ TICKS = {"✓", "✔", "☑", "✅", "√"}
 CROSSES = {"x", "\N{MULTIPLICATION SIGN}"}  # yes on their own, as on a form, and no beside a tick
 YES = {"yes", "y", "true", "t", "ja", "oui", "sí", "wahr", "vrai", "verdadero", *TICKS, *CROSSES}
 NO = {"no", "n", "false", "f", "✗", "✘", "✕", "✖", "❌", "☐", "nein", "non", "falsch", "faux", "falso"}
-NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)")
+NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s?(%?)")
 BOOKKEEPING = re.compile(
     r"(.* )?(id|uuid|sku|url|price|cost|date)|index|unnamed: \d+|"
     r"notes?|comments?|remarks?|captions?|description|text|prompt|chosen as"
@@ -119,8 +119,11 @@ def exclude_rivals(labels: Labels, vocabulary: Vocabulary) -> Labels:
 
 
 def _number(word: str) -> float | None:
-    if word in YES or word in NO:
-        return float(word in YES)
+    return float(word in YES) if word in YES or word in NO else parse_number(word)
+
+
+def parse_number(word: str) -> float | None:
+    """As a spreadsheet writes it: 0.4, 0,4 or 40%."""
     match = NUMBER.fullmatch(word.replace("\N{MINUS SIGN}", "-"))
     return float(match[1].replace(",", ".")) / (100 if match[2] else 1) if match else None
 

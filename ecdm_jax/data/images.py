@@ -142,6 +142,13 @@ def fit(image: Image.Image, size: tuple[int, int]) -> UInt8[np.ndarray, "rows co
     return np.asarray(ImageOps.fit(image, size[::-1], Image.Resampling.LANCZOS))
 
 
+def fitted_region(image_size: tuple[int, int], size: tuple[int, int]) -> tuple[float, float, float, float]:
+    """What `fit` keeps of an image of this (width, height): left, top, right and bottom, as shares of the image."""
+    stretch = (image_size[0] / image_size[1]) / (size[1] / size[0])
+    left, top = (1 - min(1 / stretch, 1)) / 2, (1 - min(stretch, 1)) / 2
+    return left, top, 1 - left, 1 - top
+
+
 def resample(
     values: Float[np.ndarray, "old_rows old_columns channels"], size: tuple[int, int], smooth: bool = True
 ) -> Float[np.ndarray, "rows columns channels"]:

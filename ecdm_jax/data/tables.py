@@ -17,6 +17,7 @@ from ecdm_jax.errors import InputError, first_line, unknown_name
 Row = tuple[int, list[str]]
 
 HEADER_WITHIN = 50  # rows; above the header there may be a title and notes
+RENAME = "If yours has another name, give it with --data.image-column or --data.class-column."
 
 
 class Table(NamedTuple):
@@ -42,8 +43,8 @@ class Table(NamedTuple):
         return InputError(f"{self.path}, row {self.numbers[index]}, column {column!r}: {cause}")
 
 
-def read_table(path: Path, key_columns: Iterable[str]) -> Table:
-    """The header is the first row that names one of `key_columns` beside some other column."""
+def read_table(path: Path, key_columns: Iterable[str], hint: str = RENAME) -> Table:
+    """The header is the first row that names one of `key_columns` beside some other. `hint` helps if there is none."""
     keys = {fold(name): name for name in key_columns}
 
     def is_header(cells: list[str]) -> bool:
@@ -59,10 +60,7 @@ def read_table(path: Path, key_columns: Iterable[str]) -> Table:
     except (OSError, csv.Error, zipfile.BadZipFile, KeyError) as error:
         raise InputError(f"Cannot read the table {path} ({first_line(error)}).") from error
     wanted = " or ".join(map(repr, list(keys.values())[:2]))
-    raise InputError(
-        f"{path} has no header row with a column {wanted} and at least one more. "
-        "If yours has another name, give it with --data.image-column or --data.class-column."
-    )
+    raise InputError(f"{path} has no header row with a column {wanted} and at least one more. {hint}")
 
 
 def _readings(path: Path) -> Iterator[Iterator[Row]]:
@@ -125,7 +123,7 @@ def _below_header(path: Path, rows: Iterator[Row], is_header: Callable[[list[str
             elif cell and place:  # a nameless first column is the row index that pandas and R write
                 raise InputError(
                     f"{path}, row {number}, column {place + 1}: {cell!r} has no heading. "
-                    "Name the column, or put quotes round a cell that holds the delimiter."
+                    "Name the column, or put quotes round a cell that holds the delimiter, such as a decimal comma."
                 )
     check_size(len(table.numbers), 0, path)
     if not table.numbers:

@@ -11,7 +11,7 @@ from PIL import Image
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.config import Sampling
-from ecdm_jax.data.images import to_image
+from ecdm_jax.data.images import to_pixels
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampling import Timesteps, draw_noise, example_keys, sample
 from ecdm_jax.errors import InputError
@@ -82,5 +82,7 @@ class Sampler:
         return in_batches(draw, requests, indices, size=self.batch_size, label="Drawing", across_hosts=True)
 
     def pictures(self, latents: np.ndarray) -> list[Image.Image]:
-        chunks = (latents[start : start + 64] for start in range(0, len(latents), 64))
-        return [to_image(values) for chunk in chunks for values in self.backbone.decode(chunk)]
+        def decode(batch: np.ndarray) -> np.ndarray:
+            return to_pixels(self.backbone.decode(batch))
+
+        return [Image.fromarray(x) for x in in_batches(decode, latents, size=self.batch_size, across_hosts=True)]

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+import jax
 import numpy as np
 from flax import serialization
 
@@ -82,6 +83,11 @@ class EnergyReader:
 
     @functools.cached_property
     def key(self) -> str:
+        weights = jax.device_get(jax.tree.leaves(self.energy_features.model.params))
+        return digest([self.examples_key, *map(array_digest, (self.fitted.test_readings, *weights))])
+
+    @functools.cached_property
+    def examples_key(self) -> str:
         """Names cache entries that are computed from the run's examples."""
         latents = [array_digest(self.fitted.examples.latents)] if self.fitted.examples else []
         return digest([latents, array_digest(self.fitted.probe.weights), self.backbone.record["loras"]])
@@ -97,5 +103,5 @@ class EnergyReader:
             subspace = Subspace.fit(in_batches(features.activations, latents, size=features.batch_size))
             path.write_bytes(serialization.to_bytes(subspace or {}))
 
-        stored = serialization.msgpack_restore(cached("subspaces", self.key, write).read_bytes())
+        stored = serialization.msgpack_restore(cached("subspaces", self.examples_key, write).read_bytes())
         return Subspace(**stored) if stored else None

@@ -50,6 +50,11 @@ class ConceptReader(Protocol):
         """The question that its probabilities answer."""
         ...
 
+    @property
+    def key(self) -> str:
+        """Changes whenever it would read a picture differently."""
+        ...
+
     def records(self, measure: bool = False) -> list[Record]:
         """One for each concept. A score that takes long to compute is left empty, unless `measure` asks for it."""
         ...
@@ -57,3 +62,23 @@ class ConceptReader(Protocol):
     def read(self, pictures: Pictures, prompts: Sequence[str] | None = None) -> Reading:
         """`prompts` are those that the pictures were drawn from. Only energy matching needs them."""
         ...
+
+
+@dataclasses.dataclass(frozen=True)
+class ReaderSummary:
+    """All that results need to know of a reader once it has read. It can be saved."""
+
+    vocabulary: Vocabulary
+    method: str
+    question: str
+    scores: list[Record]
+
+    @classmethod
+    def of(cls, reader: ConceptReader) -> "ReaderSummary":
+        return cls(reader.vocabulary, reader.method, reader.question, reader.records(measure=True))
+
+    def records(self) -> list[Record]:
+        return self.scores
+
+    def record(self, concept: str) -> Record:
+        return self.scores[self.vocabulary.concepts.index(concept)]

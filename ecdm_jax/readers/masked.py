@@ -62,7 +62,7 @@ class MaskedReader:
         self.usable = len(examples.latents) >= FEWEST_EXAMPLES and not self.mask.all()
         if not self.usable:
             return
-        name = digest([reader.key, *map(array_digest, (examples.classes, *examples.labels, self.mask))])
+        name = digest([reader.examples_key, *map(array_digest, (examples.classes, *examples.labels, self.mask))])
         path = cached(
             "masked-readers", name, lambda path: path.write_bytes(serialization.to_bytes(self._fit(examples)))
         )

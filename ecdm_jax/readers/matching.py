@@ -17,6 +17,7 @@ from ecdm_jax.readers.energy import EnergyReader, encode_and_screen
 from ecdm_jax.readers.interface import Probabilities, Reading, Record
 from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.runtime.batching import in_batches
+from ecdm_jax.runtime.storage import digest
 
 SCORED_EXAMPLES = 64
 
@@ -41,6 +42,11 @@ class MatchingReader:
         if self.inspected is not self.backbone:
             _require_same_latents(self.backbone, self.inspected)
 
+    @property
+    def key(self) -> str:
+        settings = self.class_prompts, self.negative_prompt, self.steps, self.null_text_steps
+        return digest([self.method, self.default and self.default.key, self.inspected.key, *settings])
+
     def records(self, measure: bool = False) -> list[Record]:
         """Matching depends on the inspected model, so it is scored on request, on some of the run's examples."""
         if not self.default:
@@ -58,7 +64,7 @@ class MatchingReader:
         return [Record(basis, score) for basis, score in zip(bases, scores, strict=True)]
 
     def read(self, pictures: Pictures, prompts: Sequence[str] | None = None) -> Reading:
-        match = self._matcher(prompts or self.class_prompts[-1:] * len(pictures))
+        match = self._matcher([prompt or self.class_prompts[-1] for prompt in prompts or [""] * len(pictures)])
 
         def read_batch(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             batch = [pictures[row] for row in rows]

@@ -8,7 +8,7 @@ import numpy as np
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config.reading import DINOV2, SIGLIP
 from ecdm_jax.data.dataset import Pictures
-from ecdm_jax.encoders.cache import normalised, picture_features
+from ecdm_jax.encoders.cache import content_key, normalised, picture_features
 from ecdm_jax.encoders.opening import open_encoder
 from ecdm_jax.encoders.siglip import SiglipImages, SiglipTexts
 from ecdm_jax.encoders.vision import ImageEncoder
@@ -21,6 +21,7 @@ from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.readers.screening import Screen
 from ecdm_jax.readers.words import Words, at_most_one
 from ecdm_jax.runtime.batching import in_batches
+from ecdm_jax.runtime.storage import array_digest, digest
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,9 @@ class PixelReader:
     ) -> None:
         self.vocabulary, self.encoders, self.side, self.method = vocabulary, encoders, side, "words"
         self.words = Words(SiglipTexts(encoders[0].files, encoders[0].dtype.name), vocabulary, subject)
+        self.key = digest(
+            [[encoder.key for encoder in encoders], vocabulary.concepts, vocabulary.groups, subject, side]
+        )
         self._fit: FewLabels | None = None
         self._profile: SubjectProfile | None = None  # with no subject in words, the labelled pictures show it
         self._records = [Record("words")] * len(vocabulary.concepts)
@@ -78,6 +82,8 @@ class PixelReader:
         scores = ConfusionCounts.per_concept(self._fit.held_out, Labels(labels.values, (labels.known.T & fair).T))
         calibrated = (present + absent >= ENOUGH_TO_CALIBRATE) & (fewest >= ENOUGH_OF_EACH)
         self.method = "labels"
+        taught = map(array_digest, (*labels, np.asarray(fair)))
+        self.key = digest([self.key, [content_key(picture) for picture in pictures], *taught])
         self._records = [
             Record("labels", score, bool(enough)) if both else Record("words")
             for score, enough, both in zip(scores, calibrated, fewest, strict=True)

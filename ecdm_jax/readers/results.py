@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ecdm_jax.readers.interface import ConceptReader, Reading
+from ecdm_jax.readers.interface import ConceptReader, ReaderSummary, Reading
 
 Probabilities = dict[str, float]
 
@@ -96,10 +96,15 @@ class Diagnosis(Interpretation):
     Attributes:
         expected: Each concept's probability in the class.
         disagreements: What the image shows that is unlikely for the class, worst first.
+        judged: Whether the image was held against a class. If not, an empty `disagreements` is no all-clear.
+        region: From `debug`: the part of the image that the run reads, as shares of its width and height (left, top,
+            right, bottom).
     """
 
     expected: Probabilities
     disagreements: list[Disagreement]
+    judged: bool = True
+    region: tuple[float, float, float, float] | None = None
 
     @property
     def wrong(self) -> list[str]:
@@ -111,7 +116,7 @@ Picture = Path | Image.Image
 
 
 def interpretations(
-    reader: ConceptReader,
+    reader: ConceptReader | ReaderSummary,
     images: Sequence[Picture],
     reading: Reading,
     class_names: Sequence[str | None],
@@ -143,6 +148,7 @@ def interpretations(
     ]
 
 
+CANNOT_JUDGE = "Cannot judge this image without its class: what is right for one class is wrong for another."
 UNLIKELY = 0.15  # a class that shows something more often than this merely varies
 
 
@@ -154,4 +160,6 @@ def disagreements(observed: Probabilities, expected: Probabilities, unlikely: fl
 def diagnose(reading: Interpretation, expected: Probabilities, unlikely: float = UNLIKELY) -> Diagnosis:
     """Nothing is flagged in an image on which the reader abstained."""
     flagged = [] if reading.abstained else disagreements(reading.concepts, expected, unlikely)
-    return Diagnosis(**vars(reading), expected=expected, disagreements=flagged)
+    return Diagnosis(
+        **vars(reading), expected=expected, disagreements=flagged, judged=bool(expected and not reading.abstained)
+    )

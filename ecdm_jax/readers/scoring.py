@@ -19,7 +19,7 @@ class Interval(NamedTuple):
     high: float
 
 
-def exact_interval(count: float, total: int, tail: float) -> Interval:
+def exact_interval(count: float, total: float, tail: float) -> Interval:
     """Clopper and Pearson's interval for a rate, with the probability `tail` on each side."""
     low = betaincinv(count, total - count + 1, tail) if count > 0 else 0
     high = betaincinv(count + 1, total - count, 1 - tail) if count < total else 1

@@ -10,11 +10,13 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
 from ecdm_jax.audit.results import Audit
 from ecdm_jax.data.images import Source, read_image
 from ecdm_jax.readers.results import Diagnosis, Interpretation
+from ecdm_jax.report import sentences
 from ecdm_jax.report.heat import overlays
 from ecdm_jax.tasks.results import Generated, Imputation, Intervention
 
@@ -127,10 +129,10 @@ def imputed(results: Sequence[Imputation], mask: np.ndarray) -> Figure:
 
 @_rendered
 def audit(result: Audit) -> Figure:
-    """Observed minus expected for every pair, and an example of each of the worst findings."""
+    """Each rate less what is expected, and an example of each of the worst findings."""
     classes = list(dict.fromkeys(rate.class_name for rate in result.rates))
     concepts = list(dict.fromkeys(rate.concept for rate in result.rates))
-    findings = result.findings[:COLUMNS]
+    findings = [line.lead for line in sentences.finding_lines(result)[:COLUMNS]]
     heights = [1.5 + 0.24 * len(classes), *[2.1] * bool(findings)]
     figure = Figure((max(11, 2.5 + 0.2 * len(concepts)), sum(heights)), layout="constrained")
     panels = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
@@ -138,19 +140,18 @@ def audit(result: Audit) -> Figure:
     for rate in result.rates:
         row, column = classes.index(rate.class_name), concepts.index(rate.concept)
         gaps[row, column] = rate.gap
-        if mark := {"finding": "●", "cannot tell": "?"}.get(rate.verdict):
-            axis.text(
-                column, row, mark, ha="center", va="center", color="white" if abs(gaps[row, column]) > 0.6 else "k"
-            )
+        if mark := {"finding": "●", "narrowed": "○", "cannot tell": "?"}.get(rate.verdict):
+            axis.text(column, row, mark, ha="center", va="center", color="white" if abs(rate.gap) > 0.6 else "k")
     shading = axis.imshow(gaps, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
-    panels[0].colorbar(shading, label="observed - expected", pad=0.01)
+    scale = "change" if result.against else "above expected"
+    panels[0].colorbar(shading, label=scale, pad=0.01, format=PercentFormatter(1))
     axis.set_xticks(range(len(concepts)), concepts, rotation=40, ha="right")
-    axis.set_yticks(range(len(classes)), [name or "asked by name" for name in classes])
-    axis.set_title(f"{len(result.findings)} findings (●) in {len(result.samples)} images; ? marks cannot tell")
+    axis.set_yticks(range(len(classes)), [sentences.class_title(result, name) for name in classes])
+    axis.set_title(f"{sentences.headline(result)}\n● finding    ○ lost variety    ? cannot tell")
     for place, rate in enumerate(findings, 1):
-        axis = panels[1].add_subplot(1, COLUMNS, place)
-        caption = [rate.concept, f"in {rate.observed:.0%}, not {rate.expected:.0%}"]
-        _show(axis, result.example(rate).image, rate.class_name or "", caption)
+        other = f"from {sentences.percent(rate.before)}" if result.against else f"not {sentences.expected(rate)}"
+        caption = [rate.concept, f"in {sentences.percent(rate.estimate)}", other]
+        _show(panels[1].add_subplot(1, COLUMNS, place), result.example(rate).image, rate.class_name or "", caption)
     return figure
 
 

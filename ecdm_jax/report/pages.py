@@ -14,15 +14,22 @@ from ecdm_jax.runtime.outputs import save_bytes
 SIDE = 384  # of a picture in a report, at most
 
 
-def _inline(source: Source, side: int = SIDE) -> str:
+def inline(source: Source, side: int = SIDE) -> str:
+    """A picture as a data URL. A saved audit can outlive its pictures, and its report then goes without them."""
+    if isinstance(source, Path) and not source.exists():
+        return "data:,"
     image = read_image(source)
     image.thumbnail((side, side))
     image.save(buffer := io.BytesIO(), "WEBP", quality=92)
     return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def save_page(template: str, path: Path, **content: Any) -> Path:
+def render(template: str, **content: Any) -> bytes:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"inline": _inline, "overlays": overlays, "zip": zip}
-    return save_bytes(environment.get_template(f"{template}.html").render(content).encode(), path)
+    environment.filters |= {"inline": inline, "overlays": overlays, "zip": zip}
+    return environment.get_template(f"{template}.html").render(content).encode(errors="replace")
+
+
+def save_page(template: str, path: Path, **content: Any) -> Path:
+    return save_bytes(render(template, **content), path)

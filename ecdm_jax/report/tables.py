@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+SIDE_BY_SIDE = 4  # concepts that fit in the columns of a table
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", **{x: "\\" + x for x in "&%$#_{}"}}
 
@@ -22,8 +23,7 @@ class Table:
 
     def markdown(self) -> str:
         def line(cells: list[str]) -> str:
-            plain = (re.sub(r"([\\|<>*`&]|\](?=\()|\b_|_\b)", r"\\\1", " ".join(cell.split())) for cell in cells)
-            return f"| {' | '.join(plain)} |"
+            return f"| {' | '.join(map(markdown_text, cells))} |"
 
         return "\n".join(
             [f"## {self.title}", "", line(self.header), "|---" * len(self.header) + "|", *map(line, self.rows)]
@@ -40,6 +40,11 @@ class Table:
         return "\n".join(
             [*opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
         )
+
+
+def markdown_text(text: str) -> str:
+    """On one line, with no markup."""
+    return re.sub(r"([\\|<>*`&~]|^#|\](?=\()|\b_|_\b)", r"\\\1", " ".join(text.split()))
 
 
 def _escaped(text: str) -> str:

@@ -25,6 +25,10 @@ def replicated(tree: Any, devices: Sequence[Any] | None = None) -> Any:
     return jax.device_put(tree, NamedSharding(Mesh(devices, ("devices",)), PartitionSpec()))
 
 
+def count() -> int:
+    return jax.process_count()
+
+
 def is_first() -> bool:
     """Only the first host writes a run's or a result's own files."""
     return jax.process_index() == 0

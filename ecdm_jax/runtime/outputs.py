@@ -35,17 +35,37 @@ def save_bytes(content: bytes, path: Path) -> Path:
 
 
 def save_image(image: Image.Image, path: Path) -> Path:
-    image.save(buffer := io.BytesIO(), "PNG")
-    return save_bytes(buffer.getvalue(), path)
+    return save_bytes(png_bytes(image), path)
 
 
 def save_json(document: Any, path: Path) -> Path:
-    return save_bytes(json.dumps(document, indent=2).encode() + b"\n", path)
+    return save_bytes(json_bytes(document), path)
 
 
 def save_csv(rows: Iterable[Sequence[Any]], path: Path) -> Path:
+    return save_bytes(csv_bytes(rows), path)
+
+
+def png_bytes(image: Image.Image) -> bytes:
+    image.save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
+def json_bytes(document: Any) -> bytes:
+    return json.dumps(document, indent=2).encode() + b"\n"
+
+
+def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
     """For a spreadsheet: a byte-order mark keeps accents, and an apostrophe keeps text from running as a formula."""
     risky = tuple("=+-@\t\r")
     cells = ([f"'{x}" if isinstance(x, str) and x.startswith(risky) else x for x in row] for row in rows)
     csv.writer(buffer := io.StringIO()).writerows(cells)
-    return save_bytes(buffer.getvalue().encode("utf-8-sig"), path)
+    return buffer.getvalue().encode("utf-8-sig")
+
+
+def shareable_path(path: str | Path) -> str:
+    """For a file that others will read: the path from the working folder or, outside of that, only its last part."""
+    whole = Path.cwd() / path
+    if ".." in whole.parts or whole == Path.cwd() or not whole.is_relative_to(Path.cwd()):
+        return whole.resolve().name
+    return whole.relative_to(Path.cwd()).as_posix()

@@ -32,7 +32,7 @@ class Run:
         try:
             stored = json.loads(path.read_bytes())
             if stored["format"] <= FORMAT:
-                vocabulary = Vocabulary(**{name: _tuples(value) for name, value in stored["vocabulary"].items()})
+                vocabulary = Vocabulary.from_json(stored["vocabulary"])
                 config = KINDS[stored["kind"]].from_json(stored["config"])
                 return cls(Path(folder), config, vocabulary, stored["backbone"], stored["data"])
         except (ValueError, KeyError, TypeError) as error:
@@ -137,7 +137,3 @@ def newest_run(kind: str | None = None) -> Path:
         return fits, max(path.stat().st_mtime for path in folder.glob("*.json*"))
 
     return max(folders, key=rank)
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value

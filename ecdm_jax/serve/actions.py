@@ -6,6 +6,7 @@ from PIL import Image
 from ecdm_jax.data.images import read_image
 from ecdm_jax.errors import InputError
 from ecdm_jax.model import ECDM
+from ecdm_jax.readers.results import CANNOT_JUDGE
 from ecdm_jax.report.heat import overlays
 
 SHOWN_SIDE = 256  # a smaller picture is enlarged, so that it can be seen and painted on
@@ -43,6 +44,8 @@ class Actions:
         ]
         if result.abstained:
             return [], f"This image was not read, because it is {result.abstained}."
+        if not result.judged:
+            return rows, CANNOT_JUDGE
         return rows, f"Unlikely for the class: {', '.join(result.wrong) or 'nothing'}."
 
     def heat_maps(self, path: str | None, class_name: str | None) -> list[tuple[Image.Image, str]]:

@@ -1,113 +1,99 @@
-"""Which concepts does a model get wrong? Draw many images, read them, and test each rate."""
+"""Which concepts does a model get wrong? This plans the pictures to draw or read, and what the run expects of them."""
 
 import dataclasses
-from itertools import chain
 from pathlib import Path
+from typing import Any
 
-from ecdm_jax.audit.decisions import compare, decide
-from ecdm_jax.audit.readings import Readings
-from ecdm_jax.audit.results import Audit, ReaderAccuracy
-from ecdm_jax.audit.sources import ExistingPictures
-from ecdm_jax.audit.verification import revised
+from ecdm_jax.audit.readings import Entry, Group, Plan
+from ecdm_jax.audit.sources import Source, file_entries
 from ecdm_jax.config.data import concept_prompt
-from ecdm_jax.data.images import images_by_class
+from ecdm_jax.data.images import images_by_class, safe_name
 from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.errors import InputError
-from ecdm_jax.readers.interface import Record
-from ecdm_jax.readers.results import Interpretation, Probabilities, diagnose
+from ecdm_jax.runtime.outputs import shareable_path
+from ecdm_jax.runtime.storage import digest
 from ecdm_jax.tasks.common.inspection import Inspection
 from ecdm_jax.tasks.common.instruction import Instruction
 from ecdm_jax.tasks.concepts import concepts
 
-ADHERENCE = 0.9  # a concept that is asked for by name should appear at least this often
+BATCHES_AT_ONCE = 4  # that each host draws between two saves
 
 
 @dataclasses.dataclass(frozen=True)
 class Scope:
-    """`count` images for each class or, for `adherence`, for each concept asked for by name; or those in `images`."""
+    """`count` images for each class or, for `adherence`, for each concept asked for by name."""
 
     classes: list[str]
     count: int
-    seed: int
     adherence: bool
-    images: Path | None
-    verify: Path | None
 
 
-def audit(inspection: Inspection, scope: Scope, against: Inspection | None, against_seed: int) -> Audit:
-    trained, vocabulary = inspection.trained, inspection.trained.vocabulary
-    files = _files(inspection, scope) if scope.images else {}
-    names = [vocabulary.classes[label] for label in files] or scope.classes
-    cases = _concept_cases(inspection, names) if scope.adherence else _class_cases(inspection, names)
-    counts = [len(paths) for paths in files.values()] or [scope.count] * len(cases)
-    for seed in (scope.seed, against_seed):
-        check_draws(sum(counts), seed)
-    checked = inspection.score_on(scope.verify) if scope.verify else {}
-    held_out = dict(zip(vocabulary.concepts, inspection.reader.records(measure=True), strict=True))
-    records = held_out | {name: Record("labels", revised(held_out[name].score, x)) for name, x in checked.items()}
-    instructions = [y for (y, _), count in zip(cases, counts, strict=True) for _ in range(count)]
-    expectations = [expected for _, expected in cases]
-
-    def grouped(results: list[Interpretation]) -> list[Readings]:
-        return [
-            Readings(y.class_name(trained), results[sum(counts[:i]) :][: counts[i]]) for i, (y, _) in enumerate(cases)
-        ]
-
-    if files:
-        groups = grouped(inspection.interpret_from(ExistingPictures(list(chain(*files.values()))), instructions))
-    else:
-        groups = grouped(inspection.draw_and_interpret(instructions, scope.seed))
-    if against:
-        others = grouped(against.draw_and_interpret(instructions, against_seed))
-        rates = compare(vocabulary, records, groups, others, expectations)
-    else:
-        rates = decide(vocabulary, records, groups, expectations, ADHERENCE if scope.adherence else 0.5)
-    expected = {(rate.class_name, rate.concept): rate.expected or 0.0 for rate in rates}
-    return Audit(
-        model=str(scope.images) if files else inspection.model.name,
-        against=against.model.name if against else None,
-        method=inspection.reader.method,
-        variant=trained.config.variant,
-        adherence=scope.adherence,
-        steps=inspection.sampling.steps,
-        guidance=inspection.sampling.guidance,
-        reader={
-            name: ReaderAccuracy.of(checked.get(name, record.score), record.basis, verified=name in checked)
-            for name, record in records.items()
-        },
-        rates=rates,
-        samples=[
-            diagnose(result, {name: expected[group.class_name, name] for name in asked})
-            for group, asked in zip(groups, expectations, strict=True)
-            for result in group.results
-        ],
-    )
+def drawn_pictures(inspection: Inspection, scope: Scope, seed: int, folder: str = "images") -> Source:
+    """The inspected model's pictures, which are kept in this sub-folder of the audit."""
+    groups = _concept_groups(inspection, scope.classes) if scope.adherence else _class_groups(inspection, scope.classes)
+    check_draws(len(groups) * scope.count, seed)
+    model, sampler = inspection.model, inspection.sampler(seed)
+    drawing = {**dataclasses.asdict(sampler.sampling), "seed": seed, "negative_prompt": sampler.negative_prompt}
+    entries, model_key = [], model.key
+    for index in range(len(groups) * scope.count):
+        group = groups[index // scope.count]
+        key = digest([model_key, drawing, group.prompt, index])[:12]
+        name = _file_name(folder, index, key, group, f"seed{seed}")
+        entries.append(Entry(name, key, index // scope.count, None, group.prompt, seed, index))
+    source = " + ".join([shareable_path(model.id), *(shareable_path(str(x)) for x in model.loras), *model.added])
+    plan = _plan(inspection, source, groups, entries, drawing | {"size": list(sampler.size)})
+    return Source(model.name, plan, inspection.reader, sampler, BATCHES_AT_ONCE * sampler.batch_size)
 
 
-def _files(inspection: Inspection, scope: Scope) -> dict[int, list[Path]]:
+def existing_pictures(inspection: Inspection, scope: Scope, folder: Path) -> Source:
+    """Another generator's pictures, in a sub-folder for each of the run's classes."""
     vocabulary = inspection.trained.vocabulary
     if scope.adherence or inspection.model is not inspection.trained.backbone:
         raise InputError("--images audits pictures that exist: leave out --adherence, --model, --lora and --embedding.")
-    found = images_by_class(Path(str(scope.images)), vocabulary)
+    found = images_by_class(folder, vocabulary)
     if None in found:
-        raise InputError(f"{scope.images} needs a sub-folder for each class, named after it.")
-    wanted = [vocabulary.class_index(name) for name in scope.classes] or [label for label in found if label is not None]
-    if absent := [label for label in wanted if label not in found]:
-        raise InputError(f"{scope.images} has no images of the class {vocabulary.classes[absent[0]]!r}.")
-    return {label: found[label] for label in wanted}
+        raise InputError(f"{folder} needs a sub-folder for each class, named after it.")
+    labels = [vocabulary.class_index(name) for name in scope.classes] or [label for label in found if label is not None]
+    if absent := [label for label in labels if label not in found]:
+        raise InputError(f"{folder} has no images of the class {vocabulary.classes[absent[0]]!r}.")
+    groups = _class_groups(inspection, [vocabulary.classes[label] for label in labels])
+    entries = []
+    for index, entry in enumerate(file_entries(folder, [found[label] for label in dict.fromkeys(labels)])):
+        name = _file_name("images", index, entry.id, groups[entry.group], safe_name(Path(entry.name).stem))
+        entries.append(dataclasses.replace(entry, name=name, index=index))
+    sampling = {"steps": inspection.sampling.steps, "guidance": inspection.sampling.guidance}
+    return Source(str(folder), _plan(inspection, shareable_path(folder), groups, entries, sampling), inspection.reader)
 
 
-def _class_cases(inspection: Inspection, class_names: list[str] | None) -> list[tuple[Instruction, Probabilities]]:
+def _file_name(folder: str, index: int, key: str, group: Group, origin: str) -> str:
+    """The key keeps checks of another audit's pictures from passing for checks of these."""
+    return f"{folder}/{index:05d}-{key[:6]}-{safe_name(group.class_name or 'sample')}-{origin}.png"
+
+
+def _plan(inspection: Inspection, source: str, groups: list[Group], entries: list[Entry], more: dict[str, Any]) -> Plan:
+    trained = inspection.trained
+    return Plan(
+        source=source,
+        vocabulary=trained.vocabulary,
+        reader_key=inspection.reader.key,
+        groups=groups,
+        entries=entries,
+        settings={"run": shareable_path(trained.run.folder), "variant": trained.config.variant, **more},
+        caveats=trained.run.data["caveats"],
+        keeps_pictures=True,
+    )
+
+
+def _class_groups(inspection: Inspection, class_names: list[str]) -> list[Group]:
     trained = inspection.trained
     if not trained.vocabulary.classes:
         raise InputError("This run has no classes to audit. Use --adherence, which asks for each concept by name.")
     instructions = dict.fromkeys(Instruction.of(trained, name) for name in class_names or trained.vocabulary.classes)
-    return [(instruction, concepts(trained, instruction, ()).concepts) for instruction in instructions]
+    return [Group(y.class_name(trained), inspection.prompt(y), concepts(trained, y, ()).concepts) for y in instructions]
 
 
-def _concept_cases(inspection: Inspection, class_names: list[str] | None) -> list[tuple[Instruction, Probabilities]]:
+def _concept_groups(inspection: Inspection, class_names: list[str]) -> list[Group]:
     if class_names:
         raise InputError("--adherence asks for concepts, not classes: leave out --class.")
-    subject = inspection.prompt(Instruction())
-    names = inspection.trained.vocabulary.concepts
-    return [(Instruction(prompt=concept_prompt(subject, name)), {name: 1.0}) for name in names]
+    subject, names = inspection.prompt(Instruction()), inspection.trained.vocabulary.concepts
+    return [Group(None, concept_prompt(subject, name), {name: 1.0}, asked=name) for name in names]

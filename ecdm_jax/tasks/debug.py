@@ -1,7 +1,9 @@
 """p(c | x) beside p(c | y): what an image shows that its class makes unlikely (Sec. 3.4)."""
 
+import dataclasses
 from collections.abc import Sequence
 
+from ecdm_jax.data.images import fitted_region, read_image
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.results import (
     Diagnosis,
@@ -29,4 +31,10 @@ def debug(
         name: concepts(trained, instruction if name is None else Instruction.of(trained, name), ()).concepts
         for name in {reading.class_name for reading in readings}
     }
-    return [diagnose(reading, expected[reading.class_name], unlikely) for reading in readings]
+    results = []
+    for reading in readings:
+        result = diagnose(reading, expected[reading.class_name], unlikely)
+        has_class = bool(reading.class_name or not trained.vocabulary.classes)
+        region = fitted_region(read_image(reading.image).size, trained.size)
+        results.append(dataclasses.replace(result, judged=result.judged and has_class, region=region))
+    return results

@@ -3,8 +3,8 @@
 import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ecdm_jax.audit.results import Audit
 from ecdm_jax.cli import tables, words
 from ecdm_jax.cli.flags import (
     HOSTS,
@@ -16,104 +16,130 @@ from ecdm_jax.cli.flags import (
     SAMPLING,
     WORDS,
     add_flags,
+    changed_flags,
     keywords,
 )
 from ecdm_jax.cli.loading import inspected_model, open_ecdm, out_folder
 from ecdm_jax.errors import InputError
-from ecdm_jax.report import audits
+from ecdm_jax.runtime.storage import write_bytes
+
+if TYPE_CHECKING:
+    from ecdm_jax.audit.results import Audit
 
 log = logging.getLogger(__name__)
 
-OPTIONS = f"{METHOD} {PROMPTS} {SAMPLING}"
-OWN_OPTIONS = "--images --classes --count --against --against-seed --adherence --verify"
+OPTIONS = f"{METHOD} {PROMPTS} {SAMPLING} --images --count --against --against-seed --adherence --strict"
+WITH_ANY_READER = "--classes --against-images --expect --verify --margin"
+DECIDING = {"--expect", "--verify", "--margin", "--strict", "--fail-on-findings", "--junit"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--images", type=Path, metavar="DIR", help="audit existing pictures, in a sub-folder for each class"
-    )
+    add = parser.add_argument
+    add("--images", type=Path, metavar="DIR", help="audit existing pictures, in a sub-folder for each class")
     add_flags(parser, WORDS)
-    parser.add_argument(
-        "--class", dest="classes", **MANY, metavar="NAME", help="audit only this class; may be repeated"
+    add("--class", dest="classes", **MANY, metavar="NAME", help="audit only this class; may be repeated")
+    add("--count", type=int, default=32, metavar="N", help="images to draw of each class (default: 32)")
+    add("--adherence", action="store_true", help="test whether a concept appears when the prompt names it")
+    add("--against", metavar="MODEL", help="list what has changed from this model, on the same seeds")
+    add("--against-seed", type=int, metavar="S", help="another seed for the --against model (default: the same)")
+    add("--against-images", type=Path, metavar="DIR", help="list what has changed from these pictures, or this audit")
+    add(
+        "--expect", type=Path, metavar="CSV_OR_DIR", help="a table of expected rates, or a folder of reference pictures"
     )
-    parser.add_argument("--count", type=int, default=32, metavar="N", help="images to draw of each class (default: 32)")
-    parser.add_argument("--against", metavar="MODEL", help="list what differs from this model, on the same seeds")
-    parser.add_argument(
-        "--against-seed", type=int, metavar="S", help="another seed for the --against model (default: the same)"
-    )
-    parser.add_argument(
-        "--adherence", action="store_true", help="test whether a concept appears when the prompt names it"
-    )
-    parser.add_argument(
-        "--verify", type=Path, metavar="CSV", help="measure the reader's errors on images that you have checked"
-    )
-    parser.add_argument(
-        "--fail-on-findings",
-        action="store_true",
-        help="exit 0 only if the audit passed: 1 on a finding, and otherwise 2",
-    )
-    add_flags(parser, f"{MODEL} {OPTIONS} --out {HOSTS} {RUN} --json")
+    add("--verify", type=Path, metavar="CSV", help="correct the rates by your answers in the audit's verify.csv")
+    add("--margin", type=float, default=0.1, metavar="M", help="a finding is off by more than this (default: 0.1)")
+    add("--strict", action="store_true", help="fail on lost variety too")
+    add("--from", type=Path, metavar="AUDIT_DIR", help="decide again from this audit's saved readings, with no model")
+    add("--fail-on-findings", action="store_true", help="exit 0 only if the audit passed: 1 if it failed, otherwise 2")
+    add("--junit", type=Path, metavar="FILE", help="also write a JUnit report, for a CI job")
+    add_flags(parser, f"{MODEL} {METHOD} {PROMPTS} {SAMPLING} --out {HOSTS} {RUN} --json")
 
 
 def run(arguments: Namespace) -> int:
-    audits.require_unused(out_folder(arguments))
-    result = run_from_words(arguments) if words.given(arguments) else run_with_model(arguments)
+    from ecdm_jax.audit.decisions import Policy
+    from ecdm_jax.audit.store import Store
+    from ecdm_jax.report import ci
+
+    Policy(arguments.margin)
+    if arguments.junit:
+        ci.check_junit_path(arguments.junit)
+    if vars(arguments)["from"]:
+        result = run_again(arguments)
+    else:
+        Store(out_folder(arguments)).require_room()
+        result = run_from_words(arguments) if words.given(arguments) else run_with_model(arguments)
     if not arguments.fail_on_findings or result.status == "passed":
         return 0
     if result.status == "failed":
         return 1
     if result.status == "measured":
-        raise InputError("Nothing was expected of these pictures, so the audit measured them, and is no pass.")
-    if result.skipped:
-        raise InputError(f"{len(result.skipped)} images are blank, noise or off-subject, so the audit is no pass.")
-    raise InputError("The audit could decide nothing, so it is no pass. Give it more images, or a better reader.")
+        raise InputError("Nothing was expected of these pictures, so the audit is no pass. Give it --expect.")
+    from ecdm_jax.report.sentences import undecided_lines
+
+    raise InputError(f"The audit is undecided, so it is no pass. {undecided_lines(result)[0]}")
 
 
-def run_from_words(arguments: Namespace) -> Audit:
-    reader, out = words.open_reader(arguments, "--class", "--fail-on-findings"), out_folder(arguments)
-    from ecdm_jax.report import checks
+def run_again(arguments: Namespace) -> "Audit":
+    from ecdm_jax.audit.conclusion import Criteria, decide_again
 
-    result = reader.audit(arguments.images, classes=arguments.classes)
-    document = audits.write_rates(result, arguments.images, out)
-    if arguments.json:
-        tables.print_json(document)
-    else:
-        tables.show(audits.rates_table(result))
-        tables.show(checks.accuracy_table(result.samples[0]))
-        tables.print_skipped(result.samples)
-    words.advise(result.samples, reader, out)
-    log.info("The report, with each concept's highest, middle and lowest pictures, is %s.", out / "audit.html")
+    folder = vars(arguments)["from"]
+    unused = changed_flags(arguments) - {*DECIDING, "--from", "--json"} | ({"--images"} if arguments.images else set())
+    if unused:
+        raise InputError(f"--from decides again in the audit's own folder, and reads nothing: leave out {min(unused)}.")
+    result = decide_again(folder, Criteria.of(arguments.expect, arguments.verify, arguments.margin, arguments.strict))
+    report(arguments, result, folder)
     return result
 
 
-def run_with_model(arguments: Namespace) -> Audit:
+def run_from_words(arguments: Namespace) -> "Audit":
+    reader, out = words.open_reader(arguments, "--class", "--against-images", *DECIDING), out_folder(arguments)
+    result = reader.audit(arguments.images, **keywords(arguments, WITH_ANY_READER), out=out)
+    report(arguments, result, out)
+    if not all(rate.checks for rate in result.rates):
+        words.advise(result.samples, reader, out)
+    return result
+
+
+def run_with_model(arguments: Namespace) -> "Audit":
     inspected, out = inspected_model(arguments), out_folder(arguments)
     model = open_ecdm(arguments)
-    result = model.audit(inspected, **keywords(arguments, f"{OPTIONS} {OWN_OPTIONS}"))
+    result = model.audit(inspected, **keywords(arguments, f"{OPTIONS} {WITH_ANY_READER}"), out=out)
+    from ecdm_jax.report import audits, corrections
     from ecdm_jax.runtime import hosts
 
-    if hosts.is_first():
+    if hosts.is_first() and not report(arguments, result, out):
         with hosts.alone():
-            document = audits.write_audit(result, audits.corrected_examples(result, model.intervene), out)
-        log.info("The report is %s, beside the images and audit.csv.", out / "audit.html")
-        if arguments.json:
-            tables.print_json(document)
-        else:
-            print_audit(result)
+            corrections.make_corrections(corrections.planned_corrections(result, out), model.intervene)
+        audits.write_page(result, out)
     hosts.wait()
     return result
 
 
-def print_audit(audit: Audit) -> None:
-    findings, accuracy = audits.findings_table(audit), audits.reader_table(audit)
-    title = f"{len(findings.rows)} finding(s) in {len(audit.samples)} images of {audit.model}"
-    title += f", against {audit.against}" if audit.against else ""
-    if any(record.verified or record.basis != "labels" for record in audit.reader.values()):
-        tables.print_table(accuracy.title, accuracy.header, accuracy.rows)
-    tables.print_table(f"{title} (method {audit.method}, variant {audit.variant})", findings.header, findings.rows)
-    for rate in audit.findings if audit.adherence else ():
-        print(f"Asked for {rate.concept}, got " + (rate.instead or f"it in {rate.observed:.0%} of the images") + ".")
-    for reason in sorted({str(rate.reason) for rate in audit.cannot_tell}):
-        names = dict.fromkeys(rate.concept for rate in audit.cannot_tell if rate.reason == reason)
-        print(f"Cannot tell ({reason}): {', '.join(names)}")
+def report(arguments: Namespace, audit: "Audit", out: Path) -> Path | None:
+    """Saves the result and prints it. Returns where an earlier result of the same readings went, if there was one."""
+    from ecdm_jax.report import audits, ci
+
+    earlier = audits.write_audit(audit, out)
+    if arguments.junit:
+        write_bytes(arguments.junit, ci.junit(audit))
+    if arguments.json:
+        tables.print_json(audits.summary(audit))
+    else:
+        print_audit(audit)
+    if earlier:
+        log.info("The earlier result is now in %s.", earlier)
+    log.info("The report is %s. To check the reader's answers, open %s.", out / "audit.html", out / "verify.html")
+    return earlier
+
+
+def print_audit(audit: "Audit") -> None:
+    from ecdm_jax.report import audit_tables, sentences
+
+    print(f"{sentences.headline(audit)}\n{sentences.scope(audit)}")
+    for heading, lines in sentences.sections(audit).items():
+        print(f"\n{heading}", *lines, sep="\n  ")
+    if "run" not in audit.settings:
+        tables.show(audit_tables.shares(audit))
+    if "run" not in audit.settings or any(x.verified or x.basis != "labels" for x in audit.reader.values()):
+        tables.show(audit_tables.reader_accuracy(audit))
     tables.print_skipped(audit.samples)

@@ -2,6 +2,7 @@
 
 import logging
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from ecdm_jax.cli import output
 from ecdm_jax.cli.commands.interpret import report_readings
@@ -16,6 +17,8 @@ from ecdm_jax.cli.flags import (
     keywords,
 )
 from ecdm_jax.cli.loading import inspected_model, open_ecdm, readable
+from ecdm_jax.data.images import list_images
+from ecdm_jax.readers.results import CANNOT_JUDGE
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +42,12 @@ def run(arguments: Namespace) -> int:
 
     paths = images or output.save_drawn(arguments, results)
     worst = sorted(range(len(results)), key=lambda i: -sum(pair.gap for pair in results[i].disagreements))[:REPORTED]
-    content = {"results": [results[i] for i in worst], "paths": [paths[i] for i in worst], "total": len(results)}
+    content = {
+        "everything": list(zip(results, paths, strict=True)),
+        "shown": [(results[i], paths[i]) for i in worst],
+        "unopened": sorted(Path(str(path)).name for path in {*list_images(arguments.images)} - {*images}),
+        "cannot_judge": CANNOT_JUDGE,
+    }
     log.info("The report is %s.", save_page("debug", output.report_folder(arguments) / "debug.html", **content))
     report_readings(arguments, results, paths)
     return status

@@ -18,8 +18,9 @@ from ecdm_jax.cli.flags import (
     keywords,
 )
 from ecdm_jax.cli.loading import inspected_model, open_ecdm, readable
-from ecdm_jax.readers.results import Diagnosis, Interpretation
-from ecdm_jax.report import audits, records
+from ecdm_jax.readers.results import CANNOT_JUDGE, Diagnosis, Interpretation
+from ecdm_jax.report import records
+from ecdm_jax.report.tables import SIDE_BY_SIDE
 from ecdm_jax.runtime.outputs import save_image, save_json
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ def report_readings(arguments: Namespace, results: Sequence[Interpretation], pat
 def print_probabilities(results: Sequence[Interpretation]) -> None:
     """A row for each image."""
     names = list(results[0].concepts)
-    side_by_side = len(names) <= 2 * audits.SIDE_BY_SIDE
+    side_by_side = len(names) <= 2 * SIDE_BY_SIDE
 
     def cells(result: Interpretation) -> list[Any]:
         if result.abstained:
@@ -121,7 +122,11 @@ def print_readings(results: Sequence[Interpretation], paths: Sequence[Any]) -> N
 
 def _print_disagreements(result: Diagnosis) -> None:
     for pair in result.disagreements:
-        state = "present" if pair.observed > 0.5 else "absent"
-        print(f"Wrong: {pair.concept} is {state}, as in only {pair.chance:.1%} of the class.")
-    if not result.disagreements:
+        state, among = "present" if pair.observed > 0.5 else "absent", "the class" if result.judged else "all classes"
+        print(
+            f"{'Wrong' if result.judged else 'Rare'}: {pair.concept} is {state}, as in only {pair.chance:.1%} of {among}."
+        )
+    if not result.judged:
+        print(f"{CANNOT_JUDGE} Name it with --class.")
+    elif not result.disagreements:
         print("Nothing here is unlikely for the class.")

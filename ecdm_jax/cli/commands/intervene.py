@@ -10,7 +10,6 @@ from ecdm_jax.cli.flags import RUN, SAMPLING, add_flags, add_images, keywords
 from ecdm_jax.cli.loading import open_ecdm, readable
 from ecdm_jax.data.images import safe_name
 from ecdm_jax.errors import InputError
-from ecdm_jax.report import audits
 from ecdm_jax.tasks.results import SWEEP, Intervention
 
 OPTIONS = f"--class --prompt --set {SAMPLING}"
@@ -48,7 +47,9 @@ def run(arguments: Namespace) -> int:
     images, status = readable(arguments.images)
     model, options = open_ecdm(arguments), keywords(arguments, f"{OPTIONS} --mask --strength --sweep --regenerate")
     if arguments.audit:
-        worst = audits.worst_images(arguments.audit, arguments.worst)
+        from ecdm_jax.report.corrections import worst_images
+
+        worst = worst_images(arguments.audit, arguments.worst)
         results = [model.intervene(**options | faults)[0] for faults in worst]
     else:
         results = model.intervene(images, **options)

@@ -2,10 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
-from ecdm_jax.audit.sources import Generator
-from ecdm_jax.audit.verification import read_checked
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import Model, Sampling
 from ecdm_jax.diffusion.sampler import Sampler, check_draws
@@ -13,7 +10,6 @@ from ecdm_jax.errors import InputError, unknown_name
 from ecdm_jax.readers.interface import ConceptReader, Reading
 from ecdm_jax.readers.matching import MatchingReader
 from ecdm_jax.readers.results import Interpretation, Picture, interpretations
-from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.tasks.common.instruction import Instruction
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
@@ -79,24 +75,17 @@ class Inspection:
         names = [instruction.class_name(trained) for instruction in instructions]
         return interpretations(self.reader, images, reading, names, trained.config.variant, trained.run.data["caveats"])
 
-    def interpret_from(self, generator: Generator, instructions: Sequence[Instruction]) -> list[Interpretation]:
-        """Read one of the generator's pictures for each instruction."""
-        pictures = generator.draw([self.prompt(y) for y in instructions], range(len(instructions)))
-        return [dataclasses.replace(x, index=i) for i, x in enumerate(self.interpret(pictures, instructions))]
+    def sampler(self, seed: int) -> Sampler:
+        """The inspected model draws at its own size."""
+        size = self.model.image_size()
+        return Sampler(self.model, self.sampling, size, self.trained.batch_size(size), seed, self.negative_prompt)
 
     def draw_and_interpret(self, instructions: Sequence[Instruction], seed: int) -> list[Interpretation]:
-        """The inspected model draws at its own size. Each result holds what is needed to draw its image again."""
+        """Each result holds what is needed to draw its image again."""
         check_draws(len(instructions), seed)
-        size = self.model.image_size()
-        sampler = Sampler(self.model, self.sampling, size, self.trained.batch_size(size), seed, self.negative_prompt)
+        prompts = [self.prompt(instruction) for instruction in instructions]
+        results = self.interpret(self.sampler(seed).draw(prompts, range(len(prompts))), instructions)
         return [
-            dataclasses.replace(result, prompt=self.prompt(y), negative_prompt=self.negative_prompt, seed=seed)
-            for y, result in zip(instructions, self.interpret_from(sampler, instructions), strict=True)
+            dataclasses.replace(result, prompt=prompt, negative_prompt=self.negative_prompt, seed=seed, index=index)
+            for index, (prompt, result) in enumerate(zip(prompts, results, strict=True))
         ]
-
-    def score_on(self, table: Path) -> dict[str, ConfusionCounts]:
-        """The reader's errors on the images that the user has checked, for each concept that the table labels."""
-        checked = read_checked(table, self.trained.vocabulary)
-        instructions = [Instruction.of(self.trained, name) for name in checked.class_names]
-        scores = ConfusionCounts.per_concept(self.read(checked.pictures, instructions).probabilities, checked.labels)
-        return {name: x for name, x in zip(self.trained.vocabulary.concepts, scores, strict=True) if x.images}

@@ -1,0 +1,118 @@
+"""Readings in an audit's folder. Every file appears whole or not at all, so a killed audit leaves a valid start.
+
+readings/ID/plan.json     the pictures, the reader and its record. ID is the plan's
+readings/ID/000032.json   the readings from picture 32 on
+readings/current.json     the IDs of the audited pictures, and of those that they were compared with
+"""
+
+import dataclasses
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ecdm_jax.audit.readings import Entry, Group, Plan, Readings
+from ecdm_jax.concepts import Vocabulary
+from ecdm_jax.errors import InputError, first_line
+from ecdm_jax.readers.interface import ReaderSummary, Reading, Record
+from ecdm_jax.readers.results import Picture
+from ecdm_jax.readers.scoring import ConfusionCounts
+from ecdm_jax.runtime.storage import write_bytes
+
+FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Store:
+    folder: Path
+
+    @property
+    def holds_audit(self) -> bool:
+        return self._current.is_file()
+
+    def require_room(self, plan: Plan | None = None) -> None:
+        """A folder takes the same audit again, and no other."""
+        if self.holds_audit and plan and self._read(self._current)["audited"] != plan.id:
+            raise InputError(
+                f"{self.folder} already holds an audit of other pictures, or by another reader. Choose another --out."
+            )
+        if not self.holds_audit and (self.folder / "audit.json").exists():
+            raise InputError(f"{self.folder} already holds an audit. Choose another --out.")
+
+    def save_plan(self, plan: Plan, reader: ReaderSummary) -> None:
+        stored: dict[str, Any] = dataclasses.asdict(plan) | {"format": FORMAT, "reader": dataclasses.asdict(reader)}
+        del stored["reader"]["vocabulary"]
+        for entry in stored["entries"]:
+            entry["path"] = entry["path"] and os.path.relpath(entry["path"].resolve(), self.folder.resolve())
+        self._write(self._part(plan.id, "plan"), stored)
+
+    def saved_reader(self, plan: Plan) -> ReaderSummary | None:
+        return self._load_plan(plan.id)[1] if self._part(plan.id, "plan").exists() else None
+
+    def save_part(self, plan: Plan, start: int, reading: Reading) -> None:
+        stored = {"probabilities": reading.probabilities.tolist(), "abstained": reading.abstained}
+        self._write(self._part(plan.id, f"{start:06d}"), stored)
+
+    def saved_parts(self, plan: Plan) -> list[Reading]:
+        parts: list[Reading] = []
+        while (path := self._part(plan.id, f"{rows_in(parts):06d}")).exists():
+            stored = self._read(path)
+            parts.append(Reading(np.array(stored["probabilities"]), stored["abstained"]))
+        return parts
+
+    def pictures(self, plan: Plan) -> list[Picture]:
+        return [self.folder / x.name if plan.keeps_pictures or not x.path else x.path for x in plan.entries]
+
+    def finish(self, audited: Readings, against: Readings | None) -> None:
+        self._write(self._current, {"audited": audited.plan.id, "against": against and against.plan.id})
+
+    def load(self) -> tuple[Readings, Readings | None]:
+        """The audited pictures' readings, and those of the other side of a comparison."""
+        if not self.holds_audit:
+            raise InputError(f"{self.folder} holds no finished readings. Run the audit's own command again.")
+        current = self._read(self._current)
+        return self._load(current["audited"]), self._load(current["against"]) if current["against"] else None
+
+    def _load(self, plan_id: str) -> Readings:
+        plan, reader = self._load_plan(plan_id)
+        if rows_in(parts := self.saved_parts(plan)) != len(plan.entries):
+            raise InputError(f"Some readings in {self.folder} are missing. Run the audit's own command again.")
+        return Readings(plan, reader, joined(parts), self.pictures(plan))
+
+    def _load_plan(self, plan_id: str) -> tuple[Plan, ReaderSummary]:
+        stored = self._read(self._part(plan_id, "plan"))
+        if stored.pop("format") > FORMAT:
+            raise InputError(f"{self.folder} was written by a later version. Upgrade ecdm-jax.")
+        vocabulary, reader = Vocabulary.from_json(stored["vocabulary"]), stored.pop("reader")
+        scores = [Record(**x | {"score": ConfusionCounts(**x["score"])}) for x in reader["scores"]]
+        entries = [Entry(**x | {"path": x["path"] and self.folder / x["path"]}) for x in stored["entries"]]
+        parts = {"vocabulary": vocabulary, "groups": [Group(**x) for x in stored["groups"]], "entries": entries}
+        return Plan(**stored | parts), ReaderSummary(**reader | {"vocabulary": vocabulary, "scores": scores})
+
+    @property
+    def _current(self) -> Path:
+        return self.folder / "readings" / "current.json"
+
+    def _part(self, plan_id: str, name: str) -> Path:
+        return self.folder / "readings" / plan_id / f"{name}.json"
+
+    def _read(self, path: Path) -> Any:
+        try:
+            return json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path} is damaged ({first_line(error)}). Delete it, and run the audit again.") from error
+
+    def _write(self, path: Path, document: Any) -> None:
+        write_bytes(path, json.dumps(document).encode())
+
+
+def rows_in(parts: Sequence[Reading]) -> int:
+    return sum(len(part.abstained) for part in parts)
+
+
+def joined(parts: Sequence[Reading]) -> Reading:
+    probabilities = np.concatenate([part.probabilities for part in parts], dtype=float)
+    return Reading(probabilities, [reason for part in parts for reason in part.abstained])

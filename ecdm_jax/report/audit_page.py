@@ -1,0 +1,85 @@
+"""audit.html: the answer, each finding with its pictures, the map, and how it was all measured."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ecdm_jax.audit.readings import Group, Readings
+from ecdm_jax.audit.results import Audit, Rate
+from ecdm_jax.audit.variety import rivals_of
+from ecdm_jax.readers.results import Picture
+from ecdm_jax.report import audit_tables, checks, pages, sentences
+from ecdm_jax.report.corrections import Correction
+
+ILLUSTRATED, PICTURES = 24, 4  # findings that get pictures, and how many on each side
+LISTED = 600  # rates in the page's table. audit.csv has them all
+
+
+class Figure(NamedTuple):
+    picture: Picture
+    caption: str
+    name: str
+
+
+def render(audit: Audit, corrections: list[Correction]) -> bytes:
+    lines = sentences.finding_lines(audit)
+    findings = [(line, _sides(audit, line.lead) if place < ILLUSTRATED else {}) for place, line in enumerate(lines)]
+    by_class: dict[str, list[Rate]] = {}
+    for rate in audit.rates:
+        by_class.setdefault(sentences.class_title(audit, rate.class_name), []).append(rate)
+    content: dict[str, Any] = {"note": None, "examples": {}, "skipped": audit.skipped}
+    if "run" not in audit.settings:
+        content = checks.page_content(audit.samples)
+    return pages.render(
+        "audit",
+        audit=audit,
+        source=audit._readings.plan.source,
+        say=sentences,
+        findings=[each for each in findings if each[0].lead.change != "improved"],
+        improvements=[each for each in findings if each[0].lead.change == "improved"],
+        by_class=by_class,
+        corrections=corrections,
+        rates=audit_tables.every_rate(audit) if len(audit.rates) <= LISTED else None,
+        reader=audit_tables.reader_accuracy(audit),
+        settings=audit_tables.settings(audit),
+        **{name: content[name] for name in ("note", "examples", "skipped")},
+    )
+
+
+def _sides(audit: Audit, rate: Rate) -> Mapping[str, list[Figure]]:
+    """Pictures that show the finding, in their random order. In a comparison, also the other side's."""
+    ours, theirs = audit._readings, audit._against
+    group = Group(rate.class_name, asked=rate.concept if audit.adherence else None)
+    rows = _rows(ours, group, rate.concept, present=rate.gap > 0)
+    if not theirs:
+        return {"": _figures(ours, rows, rate.concept)}
+    their_rows = _rows(theirs, group, rate.concept, present=rate.gap < 0)
+    if rate.paired:
+        by_seed = {theirs.plan.entries[row].index: row for row in their_rows}
+        rows = [row for row in rows if ours.plan.entries[row].index in by_seed]
+        their_rows = [by_seed[ours.plan.entries[row].index] for row in rows]
+    return {
+        f"Before: {theirs.plan.source}": _figures(theirs, their_rows, rate.concept),
+        f"After: {ours.plan.source}": _figures(ours, rows, rate.concept),
+    }
+
+
+def _shows(readings: Readings, concept: str) -> np.ndarray:
+    """A person's answer, where there is one, and otherwise the reader's."""
+    answers = readings.answers(concept)
+    return np.where(np.isnan(answers), readings.probabilities(concept), answers) > 0.5
+
+
+def _rows(readings: Readings, group: Group, concept: str, present: bool) -> list[int]:
+    shows = _shows(readings, concept)
+    return [int(row) for row in readings.rows(readings.plan.counterpart(group) or 0) if shows[row] == present]
+
+
+def _figures(readings: Readings, rows: list[int], concept: str) -> list[Figure]:
+    looks = {name: _shows(readings, name) for name in (concept, *rivals_of(readings.plan.vocabulary, concept))}
+
+    def caption(row: int) -> str:
+        return next((name for name, shows in looks.items() if shows[row]), f"without {concept}")
+
+    return [Figure(readings.pictures[row], caption(row), readings.plan.entries[row].name) for row in rows[:PICTURES]]

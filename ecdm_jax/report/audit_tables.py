@@ -1,0 +1,87 @@
+"""An audit's tables, for the terminal and the page."""
+
+from typing import Any
+
+from ecdm_jax.audit.results import Audit, Rate
+from ecdm_jax.report.sentences import class_title, expected, percent, with_interval
+from ecdm_jax.report.tables import SIDE_BY_SIDE, Table
+
+
+def shares(audit: Audit) -> Table:
+    """A row for each class, or for each pair where there are too many concepts to fit side by side."""
+    title, width = "The share of pictures that show each concept, with its 95% interval", len(audit.reader)
+    if width > SIDE_BY_SIDE:
+        rows = ((rate.class_name, rate.concept, rate.count, with_interval(rate)) for rate in audit.rates)
+        return Table.of(title, ("class", "concept", "pictures", "share"), rows)
+    by_class = (audit.rates[start : start + width] for start in range(0, len(audit.rates), width))
+    lines = ((rates[0].class_name, rates[0].count, *map(with_interval, rates)) for rates in by_class)
+    return Table.of(title, ("class", "pictures", *audit.reader), lines)
+
+
+def every_rate(audit: Audit) -> Table:
+    def cells(rate: Rate) -> dict[str, Any]:
+        return {
+            "class": class_title(audit, rate.class_name),
+            "concept": rate.concept,
+            "pictures": rate.count,
+            "reader saw": percent(rate.observed),
+            "estimate (95% interval)": with_interval(rate),
+            "rests on": f"{rate.checks} checks" if rate.checks else rate.basis,
+            "before": percent(rate.before),
+            "expected": expected(rate),
+            "verdict": rate.change or rate.verdict,
+            "smallest fault caught": percent(rate.smallest_fault),
+        }
+
+    rows = [cells(rate) for rate in audit.rates]
+    header = [name for name in rows[0] if any(row[name] != "-" for row in rows)]
+    return Table.of("Every rate", header, ([row[name] for name in header] for row in rows))
+
+
+def reader_accuracy(audit: Audit) -> Table | None:
+    """None where no concept has been scored."""
+    held_out = "held-out images of the run's data" if "run" in audit.settings else "of your labels, held out in turn"
+    rows = [
+        (
+            name,
+            f"{percent(x.accuracy)} ({percent(x.low)} to {percent(x.high)})",
+            percent(x.majority),
+            f"{x.images} images that you checked"
+            if x.verified
+            else f"{x.images} {held_out}" + ", model-labelled" * (x.basis == "model-labelled"),
+        )
+        for name, x in audit.reader.items()
+        if x.images
+    ]
+    header = ("concept", "accuracy", "always the commoner answer", "on")
+    return Table.of("The reader's accuracy", header, rows) if rows else None
+
+
+def settings(audit: Audit) -> Table:
+    given = audit.settings
+    rows: list[tuple[str, Any]] = [("audited", audit._readings.plan.source), *_drawing(given)]
+    if audit._against:
+        rows += [("against", audit._against.plan.source)]
+        rows += [(f"against: {name}", x) for name, x in _drawing(given["against"]) if (name, x) not in rows]
+    sources = dict.fromkeys(rate.expected_from for rate in audit.rates if rate.expected_from)
+    names = {"run": "the run", "prompt": "the prompts", "table": given["expect"], "reference": given["expect"]}
+    rows += [
+        ("run", given.get("run")),
+        ("reader", f"method {audit.method}, variant {audit.variant}"),
+        ("encoders", ", ".join(given.get("encoders", ()))),
+        ("subject", given.get("subject")),
+        ("labels", ", ".join(given.get("labels", ()))),
+        ("expectations", ", ".join(names[source] for source in sources)),
+        ("checks", given["verify"]),
+        ("margin", percent(audit.margin) + ", strict" * audit.strict),
+        ("confidence", "95% for each interval; at most a 5% chance of any false finding in the whole audit"),
+    ]
+    return Table.of("How this was measured", ("setting", "value"), (row for row in rows if row[1]))
+
+
+def _drawing(given: dict[str, Any]) -> list[tuple[str, Any]]:
+    if "seed" not in given:
+        return []
+    sampler = "{sampler}, {steps} steps, guidance {guidance:g}, eta {eta:g}, {size[1]} by {size[0]} px, seed {seed}"
+    prompts = [(f"prompt for {name}", prompt) for name, prompt in given["prompts"].items()]
+    return [("sampler", sampler.format(**given)), *prompts, ("negative prompt", given["negative_prompt"])]

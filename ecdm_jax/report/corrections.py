@@ -1,0 +1,95 @@
+"""Putting an audit's pictures right: the examples in its report, and the pictures that `intervene --from` takes."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ecdm_jax.audit.results import Audit, Rate
+from ecdm_jax.data.images import safe_name
+from ecdm_jax.errors import InputError, first_line
+from ecdm_jax.report.sentences import finding_lines
+from ecdm_jax.runtime.outputs import png_bytes
+from ecdm_jax.runtime.storage import write_bytes
+from ecdm_jax.tasks.results import Intervention
+
+CORRECTED = 8  # findings in a report
+
+
+class Correction(NamedTuple):
+    """One finding's clearest picture, and the concept to set in it. `edited` is a file, once the edit is made."""
+
+    class_name: str | None
+    source: Path
+    concept: str
+    value: float
+    edited: Path
+
+    @property
+    def failed(self) -> Path:
+        """Where the picture goes if the reader does not see the change in it."""
+        return self.edited.with_stem(f"{self.edited.stem}-failed")
+
+    @property
+    def result(self) -> Path | None:
+        return next(filter(Path.exists, (self.edited, self.failed)), None)
+
+
+def planned_corrections(audit: Audit, folder: Path) -> list[Correction]:
+    """Each moves its picture towards what is expected, so an improvement or a mere change has none."""
+
+    def correction(rate: Rate) -> Correction:
+        source, value = Path(str(audit.example(rate).image)), float(rate.gap < 0)
+        concept, value = (rate.missing, 1.0) if rate.missing and not audit.against else (rate.concept, value)
+        name = f"{source.stem}-{safe_name(concept)}-{value:g}.png"
+        return Correction(rate.class_name, source, concept, value, folder / "corrected" / name)
+
+    faults = [line.lead for line in finding_lines(audit) if line.lead.change in (None, "regressed")]
+    return [correction(rate) for rate in faults[:CORRECTED]] if "run" in audit.settings else []
+
+
+def make_corrections(corrections: list[Correction], intervene: Callable[..., list[Intervention]]) -> None:
+    """`intervene` is `ECDM.intervene`."""
+    if wanted := [each for each in corrections if not each.result]:
+        images, classes = [each.source for each in wanted], [each.class_name for each in wanted]
+        edits = intervene(images, classes, settings=[{each.concept: each.value} for each in wanted])
+        for each, edit in zip(wanted, edits, strict=True):
+            write_bytes(each.edited if edit.succeeded else each.failed, png_bytes(edit.image))
+
+
+def worst_images(folder: Path, count: int) -> list[dict[str, Any]]:
+    """The arguments with which `ECDM.intervene` corrects each of an audit's worst images.
+
+    The model's own faults come first, and among those the images that are farthest from what was expected.
+    """
+    if count < 1:
+        raise InputError(f"--worst is {count}, but must be at least 1.")
+    try:
+        stored = json.loads((folder / "audit.json").read_bytes())
+        without_run = "settings" in stored and "run" not in stored["settings"]
+        found = {(x["class"], x["concept"]) for x in stored["findings"] if x.get("change") != "improved"}
+        stated = {(x["class"], x["concept"]) for x in stored["rates"] if x.get("expected_from", "run") != "run"}
+
+        def badness(sample: dict[str, Any]) -> tuple[bool, float]:
+            gaps = [abs(pair["observed"] - pair["expected"]) for pair in sample["disagreements"]]
+            return any((sample["class"], name) in found for name in sample["wrong"]), sum(gaps)
+
+        def correction(sample: dict[str, Any]) -> dict[str, Any]:
+            """With no settings, `intervene` corrects what the run finds unlikely."""
+            wishes = {pair["concept"]: float(pair["expected"] > 0.5) for pair in sample["disagreements"]}
+            asked = stored["adherence"] or any((sample["class"], name) in stated for name in wishes)
+            return {
+                "images": folder / sample["image"],
+                "class_name": sample["class"],
+                "settings": wishes if asked else {},
+            }
+
+        faulty = sorted((sample for sample in stored["images"] if sample["wrong"]), key=badness, reverse=True)
+        corrections = [correction(sample) for sample in faulty[:count]]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{folder} holds no readable audit.json ({first_line(error)}).") from error
+    if without_run:
+        raise InputError(f"The audit in {folder} was made without a run. Audit with --run to correct its pictures.")
+    if not corrections:
+        raise InputError(f"No image of the audit in {folder} has a fault to correct.")
+    return corrections

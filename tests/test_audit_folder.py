@@ -1,0 +1,171 @@
+"""An audit's folder: resuming, deciding again, checks, comparisons, and the files for a CI job."""
+
+import csv
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import toy
+
+from ecdm_jax.diffusion.sampler import Sampler
+from ecdm_jax.readers.energy import EnergyReader
+from ecdm_jax.readers.pixels import PixelReader
+
+RELEASED = Path(__file__).with_name("stored") / "format-1" / "audit"
+KILLED_AT_THE_SECOND_PART = """
+import os, signal, sys
+from ecdm_jax.audit.store import Store
+from ecdm_jax.cli import main
+save = Store.save_part
+Store.save_part = lambda *given: os.kill(os.getpid(), signal.SIGKILL) if given[2] else save(*given)
+main(sys.argv[1:])
+"""
+
+
+def tiles(folder, seed=0, **tops):
+    for name, top in tops.items():
+        Path(folder, name).mkdir(parents=True)
+        for index in range(32):
+            toy.picture(top, 1, seed=seed + index).save(Path(folder, name, f"{index}.png"))
+    return folder
+
+
+def fill(table, to, concept, answer, rows=32):
+    header, *lines = csv.reader(Path(table).read_text("utf-8-sig").splitlines())
+    for line in lines[:rows]:
+        line[header.index(concept)] = answer
+    with Path(to).open("w", newline="") as file:
+        csv.writer(file).writerows([header, *lines])
+    return to
+
+
+def forbid(monkeypatch, *methods):
+    for owner, name in methods:
+        monkeypatch.setattr(owner, name, lambda *_, name=name: pytest.fail(f"{name} was called"))
+
+
+@pytest.fixture
+def by_labels(command, siglip, dinov2):
+    """An audit with no run, of the concept `text`, which stands for a red top."""
+    tiles("taught", 100, red="red", blue="blue")
+    rows = (f"taught/{name}/{index}.png,{int(name == 'red')}" for name in ("red", "blue") for index in range(32))
+    Path("labels.csv").write_text("\n".join(["image,text", *rows]))
+    reader = "--concept", "text", "--labels", "labels.csv", "--encoder", siglip, "--encoder", dinov2
+
+    def run(*arguments):
+        status, out, err = command("audit", *reader, *arguments, "--json", "--fail-on-findings")
+        return status, out and json.loads(out), " ".join(err.split())
+
+    return run
+
+
+def test_a_killed_audit_resumes_to_the_same_result(command, toy_run, monkeypatch):
+    arguments = ["audit", "--run", toy_run, "--count", 32, "--out"]
+    killed = subprocess.run([sys.executable, "-c", KILLED_AT_THE_SECOND_PART, *map(str, arguments), "killed"])
+    assert (killed.returncode, Path("killed/audit.json").exists()) == (-signal.SIGKILL, False)
+    drawn, draw = [], Sampler.draw
+    monkeypatch.setattr(Sampler, "draw", lambda self, prompts, seeds: drawn.extend(seeds) or draw(self, prompts, seeds))
+    assert command(*arguments, "killed")[0] == 0
+    assert drawn == list(range(32, 64))
+    assert command(*arguments, "whole")[0] == 0
+    assert Path("killed/audit.json").read_bytes() == Path("whole/audit.json").read_bytes()
+
+
+def test_the_result_is_saved_before_an_edit_and_decided_again_with_no_model(command, toy_run, monkeypatch, tmp_path):
+    arguments = "audit", "--run", toy_run, "--images", tmp_path / tiles("theirs", cold="red"), "--out", "audit"
+    with monkeypatch.context() as patch:
+        patch.setattr("ecdm_jax.model.ECDM.intervene", lambda *_, **__: signal.default_int_handler(signal.SIGINT, None))
+        assert command(*arguments, "--junit", "junit.xml")[0] == 130
+    first = Path("audit/audit.json").read_bytes()
+    suite = ElementTree.parse("junit.xml").find("testsuite")
+    assert (json.loads(first)["status"], suite.get("failures"), suite.get("errors")) == ("failed", "1", "1")
+    assert Path("audit/audit.md").read_text().startswith("## Failed: 1 finding")
+    texts = [content for path, content in toy.snapshot(Path("audit")).items() if path.suffix != ".png"]
+    assert not any(str(folder).encode() in text for text in texts for folder in (tmp_path, toy_run))
+
+    forbid(monkeypatch, (EnergyReader, "read"), (Sampler, "draw"))
+    Path("expect.csv").write_text("class,concept,rate,low,high\ncold,red top,1,,\n*,coin,,0,1\n*,light base,1,,\n")
+    Path("audit/verify.csv").write_text("my answers")
+    assert command(*arguments, "--expect", "expect.csv", "--fail-on-findings", "--junit", "junit.xml")[0] == 0
+    assert Path("audit/earlier/1/audit.json").read_bytes() == first
+    assert Path("audit/verify.csv").read_text() == "my answers"
+    shutil.rmtree("theirs")
+    assert command("audit", "--from", shutil.move("audit", "moved"), "--fail-on-findings")[0] == 1
+    assert Path("moved/audit.json").read_bytes() == first
+
+
+def test_checks_of_a_concept_named_text_and_checks_from_another_audit(by_labels, monkeypatch):
+    ours, theirs = tiles("ours", 0, a="red", b="red"), tiles("theirs", 50, a="red", b="red")
+    for folder in (ours, theirs):
+        assert by_labels("--images", folder, "--out", f"{folder}-audit")[1]["status"] == "measured"
+    forbid(monkeypatch, (PixelReader, "read"))
+    audit = "--images", ours, "--out", "ours-audit", "--verify"
+    rates = by_labels(*audit, fill("ours-audit/verify.csv", "checks.csv", "text", 0))[1]["rates"]
+    assert [(x["basis"], x["checks"], x["observed"], x["estimate"]) for x in rates] == [("checks", 16, 1, 0)] * 2
+    before = toy.snapshot(Path("ours-audit"))
+    Path("gone.csv").write_text("image,text\nc/0.png,1\n")
+    Path("typo.csv").write_text("image,txet\na/0.png,1\n")
+    for table, cause in (
+        (fill("theirs-audit/verify.csv", "theirs-audit/verify.csv", "text", 0), "checks from another"),
+        ("gone.csv", "'c/0.png' is not a picture of this audit"),
+        ("typo.csv", "Did you mean 'text'"),
+        ("ours-audit/verify.csv", "has no answer"),
+    ):
+        status, _, err = by_labels(*audit, table)
+        assert (status, cause in err) == (2, True), err
+    assert toy.snapshot(Path("ours-audit")) == before
+
+
+def test_a_folder_is_held_against_a_folder_an_audit_and_reference_pictures(by_labels, command, siglip):
+    old, new = tiles("old", 0, a="red", b="blue"), tiles("new", 50, a="blue", b="blue")
+    Path("expect.csv").write_text("class,concept,rate\n*,text,0\n")
+    assert by_labels("--images", old, "--expect", "expect.csv", "--out", "old-audit")[0] == 1
+    for index, other in enumerate((old, "old-audit")):
+        compared = "--images", new, "--against-images", other, "--out", f"compared-{index}"
+        status, audit, _ = by_labels(*compared)
+        assert (status, [(x["class"], x["change"]) for x in audit["findings"]]) == (1, [("a", "changed")])
+        status, audit, _ = by_labels(*compared, "--expect", "expect.csv")
+        assert (status, [x["change"] for x in audit["findings"]]) == (0, ["improved"])
+    assert all(side in Path("compared-1/audit.html").read_text() for side in ("Before: old", "After: new"))
+    status, audit, _ = by_labels("--images", old, "--expect", "new/b", "--out", "old-audit")
+    assert (status, [(x["class"], x["expected_from"]) for x in audit["findings"]]) == (1, [("a", "reference")])
+    other_words = "--images", new, "--concept", "a hat", "--encoder", siglip, "--against-images", "old-audit"
+    assert "made with other concepts" in command("audit", *other_words)[2]
+
+
+def test_an_audit_of_the_first_release_still_opens(command, toy_run):
+    status, out, err = command("intervene", "--run", toy_run, "--from", RELEASED, "--worst", 2, "--json")
+    assert (status, [x["changes"]["red top"] for x in json.loads(out)["results"]]) == (0, [0, 0]), err
+    arguments = "audit", "--run", toy_run, "--images", tiles("theirs", cold="green")
+    status, out, err = command(*arguments, "--against-images", RELEASED, "--json")
+    assert [x["expected"] for x in json.loads(out)["rates"] if x["concept"] == "red top"] == [1], err
+    assert "already holds an audit" in command(*arguments, "--out", shutil.copytree(RELEASED, "old"))[2]
+
+    table = Path("old/verify.csv")
+    table.write_text("image,red top\n" + "".join(f"images/{x.name},1\n" for x in Path("old/images").iterdir()))
+    status, out, err = command(*arguments, "--verify", table, "--out", "verified", "--json")
+    assert (json.loads(out)["reader"]["red top"]["images"], "not this audit's" in err) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--margin 10", "The margin is 10"),
+        ("--expect gone.csv", "gone.csv"),
+        ("--junit notes.txt", "is not a JUnit report"),
+        ("--from . ", "leave out --run"),
+        ("--against builtin:sketchbirds --against-images .", "not both"),
+        ("--against-images other", "no class in common"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_drawn(command, toy_run, monkeypatch, arguments, cause):
+    forbid(monkeypatch, (Sampler, "draw"))
+    Path("notes.txt").write_text("mine")
+    tiles("other", tepid="red")
+    status, _, err = command("audit", "--run", toy_run, *arguments.split())
+    assert (status, cause in err, Path("outputs").exists()) == (2, True, False), err
