@@ -103,8 +103,8 @@ def test_an_audit_keeps_names_as_text_and_feeds_intervene(command, toy_run, monk
     assert "already holds an audit" in command("audit", "--out", "audit")[2]
     status, out, _ = command("intervene", "--from", "audit", "--worst", 2, "--json")
     assert (status, [bool(r["changes"]) for r in json.loads(out)["results"]]) == (0, [True, True])
-    status, out, _ = command("audit", "--adherence", "--count", 8)
-    assert (status, "Asked for" in out) == (0, True)
+    status, out, _ = command("audit", "--adherence", "--count", 16)
+    assert (status, "Asked for blue top, got it in 0%" in out) == (0, True)
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,20 @@
 """The reports and the local page in a real browser, on a run whose names are markup, a formula and a path."""
 
 import csv
+import io
 import json
 import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import toy
 from browsing import open_page, paint, serving, slide, upload, wait_for_picture
+from PIL import Image
 from playwright.sync_api import expect
+
+from ecdm_jax.readers.results import CANNOT_JUDGE
 
 WARM, COLD, LIGHT = toy.HOSTILE.values()
 
@@ -33,21 +38,42 @@ def test_an_audit_of_pictures_keeps_names_as_text(command, hostile_run, pictures
     assert len(list(Path("audit/images").glob("*-1-1-up-*.png"))) == 24
 
     with open_page(browser, Path(shutil.copy("audit/audit.html", tmp_path)).as_uri()) as page:
+        expect(page.locator(".answer")).to_contain_text("Failed: 1 finding")
+        expect(page.locator(".fault > p")).to_contain_text(f"{COLD}: red top in 100%")
+        expect(page.locator(".fault figcaption")).to_have_text(["red top"] * 4)
         for name in (WARM, COLD, LIGHT):
             expect(page.locator(".map").get_by_text(name, exact=True)).to_be_visible()
-        expect(page.locator("td.finding")).to_have_text("100")
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [toy.SIZE] * 2
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [toy.SIZE] * 6
 
-    # The user looks at the images, and finds that the reader is wrong about half of them.
-    header, *rows = csv.reader(Path("audit/verify.csv").read_text("utf-8-sig").splitlines())
-    for index, row in enumerate(rows):
-        row[header.index("red top")] = index % 2
-    with Path("audit/verify.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
-    status, out, err = command(*arguments, "--out", "again", "--verify", "audit/verify.csv", "--fail-on-findings")
-    assert status == 0, err
-    checked = {"accuracy": 0.5, "majority": 0.5, "images": 48, "verified": True}
-    assert checked.items() <= json.loads(out)["reader"]["red top"].items()
+        page.set_viewport_size({"width": 280, "height": 600})
+        scrolled = page.locator(".map").evaluate("map => (map.parentNode.scrollLeft = 999, map.parentNode.scrollLeft)")
+        assert (scrolled > 0, page.evaluate("document.documentElement.scrollWidth")) == (True, 280)
+        assert page.locator(".map tbody th").first.bounding_box()["x"] >= 0
+        light = page.screenshot()
+        page.emulate_media(color_scheme="dark")
+        assert brightness(page.screenshot()) < 100 < brightness(light)
+
+    # The user looks at the cold class's pictures, and finds that the reader is wrong about all of them.
+    with open_page(browser, (tmp_path / "audit/verify.html").as_uri()) as page:
+        page.get_by_label("Class").select_option(label=COLD)
+        expect(page.locator("#question")).to_have_text("Does this show red top?")
+        page.wait_for_function("document.images[0].naturalWidth > 0")
+        for key in "yb" + "n" * 12:
+            page.keyboard.press(key)
+        page.reload()
+        page.get_by_label("Class").select_option(label=COLD)
+        expect(page.locator("#progress")).to_have_text("12 answered.")
+        with page.expect_download() as download:
+            page.keyboard.press("s")
+        download.value.save_as("answers.csv")
+    status, out, err = command("audit", "--from", "audit", "--verify", "answers.csv", "--json")
+    (rate,) = (rate for rate in json.loads(out)["rates"] if rate["basis"] == "checks")
+    assert (rate["class"], rate["concept"], rate["checks"], rate["estimate"]) == (COLD, "red top", 12, 0), err
+    assert json.loads(out)["findings"] == []
+
+
+def brightness(screenshot):
+    return np.mean(Image.open(io.BytesIO(screenshot)).convert("L"))
 
 
 def test_the_report_of_debug(command, hostile_run, browser, tmp_path):
@@ -57,6 +83,13 @@ def test_the_report_of_debug(command, hostile_run, browser, tmp_path):
         expect(page.get_by_role("heading", name=f"<b>.png ({COLD})")).to_be_visible()
         expect(page.locator("p.wrong")).to_contain_text("red top is present")
         expect(page.locator("figcaption", has_text=LIGHT)).to_be_visible()
+
+    Path("broken.png").write_text("not a picture")
+    _, out, _ = command("debug", "<b>.png", "broken.png", "--run", hostile_run, "--out", "no-class")
+    assert (CANNOT_JUDGE in out, "Nothing here is unlikely" in out) == (True, False)
+    with open_page(browser, (tmp_path / "no-class/report/debug.html").as_uri()) as page:
+        expect(page.locator(".answer")).to_have_text("0 of 2 image(s) were judged.")
+        expect(page.get_by_text("broken.png: the file cannot be opened")).to_be_visible()
 
 
 def test_every_action_of_the_page(hostile_run, browser, tmp_path):

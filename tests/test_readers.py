@@ -6,14 +6,13 @@ from PIL import Image
 from scipy.special import expit
 
 from ecdm_jax import InputError
-from ecdm_jax.audit.estimates import from_count, from_record
 from ecdm_jax.concepts import Labels
 from ecdm_jax.data import sketchbirds
 from ecdm_jax.data.phrases import Phrase, parse_concepts
 from ecdm_jax.readers.few_labels import FewLabels
 from ecdm_jax.readers.interface import REASONS
 from ecdm_jax.readers.probe import Probe, ridge
-from ecdm_jax.readers.scoring import ConfusionCounts, auroc, calibration_error
+from ecdm_jax.readers.scoring import auroc, calibration_error
 from ecdm_jax.readers.screening import screen
 
 
@@ -100,27 +99,3 @@ def test_labels_improve_on_words_and_the_held_out_score_is_honest(words_are):
     assert areas[0] < areas[1] < areas[2]
     assert calibration_error(read, truth[200:]) < 0.06
     assert np.mean(fit.held_out.round() == truth[:200]) == pytest.approx(np.mean(read.round() == truth[200:]), abs=0.06)
-
-
-@pytest.mark.parametrize("rate", [0.03, 0.5, 0.9])
-def test_a_rate_s_interval_allows_for_the_reader_s_errors(rate):
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(100):
-        hits, alarms, seen = rng.binomial([40, 40, 200], [0.8, 0.15, 0.15 + 0.65 * rate]).tolist()
-        score = ConfusionCounts(hits=hits, misses=40 - hits, false_alarms=alarms, rejections=40 - alarms, auroc=None)
-        _, low, high = from_record(seen, 200, score)
-        covered.append(low <= rate <= high and high - low < 0.7)
-    assert np.mean(covered) >= 0.9
-
-
-@pytest.mark.parametrize("seen", [0, 1, 6, 12])
-def test_faultless_labels_widen_an_interval_the_more_the_fewer_they_are(seen):
-    exact = from_count(seen, 12)
-    few, some, many = (from_record(seen, 12, ConfusionCounts(n, 0, 0, n, None)) for n in (4, 16, 10_000))
-    assert few.high - few.low > some.high - some.low > exact.high - exact.low
-    assert many == pytest.approx(exact, abs=0.01)
-
-
-@pytest.mark.parametrize("counts", [(0, 0, 0, 0), (9, 0, 0, 0), (0, 0, 0, 9), (5, 5, 5, 5), (0, 90, 90, 0)])
-def test_a_reader_that_is_untested_or_no_better_than_chance_leaves_a_rate_open(counts):
-    assert from_record(3, 12, ConfusionCounts(*counts, None)) == (0.25, 0, 1)

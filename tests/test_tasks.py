@@ -4,19 +4,15 @@ import jax
 import numpy as np
 import pytest
 import toy
-from ecdm_jax.audit.verification import revised
 from PIL import Image
-from scipy.stats import binom
 
 from ecdm_jax import ECDM, InputError
-from ecdm_jax.audit import statistics
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import Method
 from ecdm_jax.data.images import to_values
 from ecdm_jax.data.masks import fill, paste
 from ecdm_jax.energy.concept import concept_energy
 from ecdm_jax.readers.probe import Probe
-from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.runtime.runs import Run
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.tasks.editing.editor import Editor
@@ -81,6 +77,12 @@ def test_debug_flags_the_unlikely_but_not_what_varies(ecdm):
     assert not {*usual.wrong, *other.wrong} - {"coin"}
     assert odd.wrong[0] == "red top"
     assert odd.disagreements[0].chance < 0.1
+
+
+def test_debug_without_a_class_judges_nothing_and_says_which_part_it_read(ecdm):
+    (unjudged,), (judged,) = (ecdm.debug(toy.picture("red", 1, size=(12, 48)), name) for name in (None, "warm"))
+    assert (unjudged.judged, judged.judged) == (False, True)
+    assert judged.region == pytest.approx((0.375, 0, 0.625, 1))
 
 
 def test_an_edit_changes_one_trait_at_the_inputs_size(ecdm):
@@ -179,10 +181,11 @@ def test_an_audit_with_many_blank_pictures_is_no_pass(ecdm, tmp_path):
     (tmp_path / "warm").mkdir()
     for index in range(32):
         toy.picture("red", 1, seed=index).save(tmp_path / f"warm/{index}.png")
-    assert ecdm.audit(images=tmp_path).status == "passed"
+    (expect := tmp_path / "expect.csv").write_text("class,concept,low,high\n*,coin,0,1\n")  # no reader can see it
+    assert ecdm.audit(images=tmp_path, expect=expect).status == "passed"
     for index in range(14):
         Image.new("RGB", (12, 12)).save(tmp_path / f"warm/{index}.png")
-    audit = ecdm.audit(images=tmp_path)
+    audit = ecdm.audit(images=tmp_path, expect=expect)
     assert (audit.status, len(audit.skipped), audit.rates[0].count) == ("undecided", 14, 18)
 
 
@@ -214,37 +217,9 @@ def test_an_audit_by_matching_scores_its_own_reader(ecdm, never_abstains):
     assert {rate.verdict for rate in audit.rates} == {"cannot tell"}  # a random UNet's predictions say nothing
 
 
-@pytest.mark.parametrize(("hit_rate", "alarm_rate"), [(1.0, 0.0), (0.9, 0.2), (0.7, 0.02)])
-def test_a_model_on_the_boundary_is_rarely_accused(hit_rate, alarm_rate):
-    hits, alarms = round(200 * hit_rate), round(200 * alarm_rate)
-    for above in (True, False):
-        test = statistics.Test(ConfusionCounts(hits, 200 - hits, alarms, 200 - alarms, None), 64, 50, 0.5, above)
-        chance = sum(binom.pmf(k, 64, (hit_rate + alarm_rate) / 2) for k in range(65) if test.fails(k))
-        assert 0 < chance < statistics.FALSE_ALARM_RATE / 50
-
-
-def test_a_blind_reader_or_a_small_sample_cannot_tell():
-    sharp, blind = ConfusionCounts(200, 0, 0, 200, 1.0), ConfusionCounts(100, 100, 100, 100, 0.5)
-    assert statistics.Test(sharp, 32, 100, 0.5, True).undetectable_because() is None
-    assert statistics.Test(sharp, 4, 100, 0.5, True).undetectable_because() == "too few images"
-    assert "cannot read" in statistics.Test(blind, 32, 100, 0.5, True).undetectable_because()
-    assert not statistics.Test(blind, 32, 100, 0.5, True).fails(0)
-
-
-@pytest.mark.parametrize("differing", [0.1, 0.5, 1.0])
-def test_two_models_with_the_same_rate_are_rarely_told_apart(differing):
-    counts = [(gained, lost) for gained in range(33) for lost in range(33 - gained)]
-    accused = [
-        (g, n) for g, n in counts if not (ends := statistics.paired_interval(g, n, 32, 20)).low <= 0 <= ends.high
-    ]
-    assert (32, 0) in accused
-    chance = sum(binom.pmf(g + n, 32, differing) * binom.pmf(g, g + n, 0.5) for g, n in accused)
-    assert chance < statistics.FALSE_ALARM_RATE / 20
-
-
 def test_a_model_does_not_differ_from_itself_on_the_same_seeds(ecdm, toy_backbone, never_abstains):
     audit = ecdm.audit(against=str(toy_backbone), count=16)
-    assert all(rate.low <= rate.expected == rate.observed <= rate.high for rate in audit.rates)
+    assert all(rate.paired and rate.expected == rate.observed for rate in audit.rates)
     assert (audit.findings, audit.against) == ([], str(toy_backbone))
 
 
@@ -262,9 +237,3 @@ def test_a_heat_map_is_the_change_of_energy_in_each_cell(ecdm):
     ]  # fmt: skip
     assert mapped.heat_maps["light base"].shape == (6, 6)
     assert mapped.heat_maps["light base"].mean() == pytest.approx(float(energies[1] - energies[0]), rel=0.05)
-
-
-def test_a_few_checked_images_count_only_where_they_disagree():
-    held_out = ConfusionCounts(198, 2, 1, 199, 1.0)
-    assert revised(held_out, ConfusionCounts(3, 0, 0, 30, None)) == ConfusionCounts(198, 2, 0, 30, None)
-    assert revised(held_out, ConfusionCounts(1, 2, 0, 0, None)) == ConfusionCounts(1, 2, 1, 199, None)

@@ -129,7 +129,7 @@ def test_names_stay_text_in_the_page_and_the_tables(words, tiles):
     assert words("audit", "--images", "pictures", "--concept", "=<img src=x>", "--out", "audit")[0] == 0
     assert "<img src=x>" not in Path("audit/audit.html").read_text()
     tables = [path.read_text("utf-8-sig") for path in Path("audit").glob("*.csv")]
-    assert len(tables) == 2
+    assert len(tables) == 3
     assert not any(cell.startswith("=") for text in tables for row in csv.reader(text.splitlines()) for cell in row)
 
 

@@ -121,11 +121,10 @@ def print_readings(results: Sequence[Interpretation], paths: Sequence[Any]) -> N
 
 
 def _print_disagreements(result: Diagnosis) -> None:
+    label, among = ("Wrong", "the class") if result.judged else ("Rare", "all classes")
     for pair in result.disagreements:
-        state, among = "present" if pair.observed > 0.5 else "absent", "the class" if result.judged else "all classes"
-        print(
-            f"{'Wrong' if result.judged else 'Rare'}: {pair.concept} is {state}, as in only {pair.chance:.1%} of {among}."
-        )
+        state = "present" if pair.observed > 0.5 else "absent"
+        print(f"{label}: {pair.concept} is {state}, as in only {pair.chance:.1%} of {among}.")
     if not result.judged:
         print(f"{CANNOT_JUDGE} Name it with --class.")
     elif not result.disagreements:
