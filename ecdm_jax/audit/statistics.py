@@ -17,8 +17,8 @@ from ecdm_jax.readers.scoring import ConfusionCounts, Interval, exact_interval
 TAIL = 0.025  # on each side of a 95% interval
 
 # A bound on a checked share supposes this much of one more case against it, where Jeffreys' interval supposes 0.5 and
-# Clopper and Pearson's 1. These are the least that keep the coverage at 93% even for a reader that never says yes.
-EXTRA_CASE, EXTRA_CASE_IF_NONE = 0.85, 2 / 3
+# Clopper and Pearson's 1. It is the least that keeps the coverage at 93% even for a reader that never says yes.
+EXTRA_CASE = 0.81
 
 
 class Errors(NamedTuple):
@@ -142,8 +142,7 @@ def _median_and_bound(yes: float, no: float, tail: float) -> tuple[float, float]
     """Of the beta distribution that bounds a share from above. The bound is 1 until a check rules that out."""
     if not (yes or no):
         return 1.0, 1.0
-    extra = EXTRA_CASE if yes else EXTRA_CASE_IF_NONE
-    median, bound = betaincinv(yes + extra, no + 1 - extra, [0.5, 1 - tail])
+    median, bound = betaincinv(yes + EXTRA_CASE, no + 1 - EXTRA_CASE, [0.5, 1 - tail])
     return float(median), float(bound) if no else 1.0
 
 
