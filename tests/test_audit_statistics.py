@@ -33,7 +33,7 @@ def test_checks_cover_the_true_rate_whatever_the_reader(hits, alarms, checks):
         assert ((low <= rate) & (rate <= high)).mean() >= 0.93, rate
 
 
-@pytest.mark.parametrize("checks", [8, 9, 10, 12, 16, 20, 24, 32, 48, 64])
+@pytest.mark.parametrize("checks", [*range(8, 17), 20, 24, 32, 34, 36, 48, 64])
 def test_checks_cover_every_rate_of_a_concept_that_the_reader_never_sees(checks):
     """The hardest case, and one that can be summed exactly."""
     counts, rates = np.arange(checks + 1), np.linspace(0.01, 0.99, 197)[:, None]

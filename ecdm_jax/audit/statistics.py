@@ -17,8 +17,9 @@ from ecdm_jax.readers.scoring import ConfusionCounts, Interval, exact_interval
 TAIL = 0.025  # on each side of a 95% interval
 
 # A bound on a checked share supposes this much of one more case against it, where Jeffreys' interval supposes 0.5 and
-# Clopper and Pearson's 1. It is the least that keeps the coverage at 93% even for a reader that never says yes.
-EXTRA_CASE = 0.81
+# Clopper and Pearson's 1. The smaller one holds where enough checks have found no case. Together they keep the coverage
+# at 93% for any number of checks, even with a reader that never says yes.
+EXTRA_CASE, EXTRA_CASE_IF_NONE, ENOUGH_CHECKS = 0.99, 2 / 3, 12
 
 
 class Errors(NamedTuple):
@@ -131,18 +132,19 @@ def _highest_by_checks(seen: float, count: float, errors: Errors, tail: float) -
     if not errors.absent:
         return 1.0
     said = seen / count
-    a, a_high = _median_and_bound(errors.hits, errors.false_alarms, tail)
-    b, b_high = _median_and_bound(errors.misses, errors.rejections, tail)
+    a, a_high = _median_and_bound(errors.hits, errors.false_alarms, sum(errors), tail)
+    b, b_high = _median_and_bound(errors.misses, errors.rejections, sum(errors), tail)
     jeffreys = (betaincinv(seen + 0.5, count - seen + 0.5, end) for end in (tail, 1 - tail))
     said_slack = max((end - said) * (a - b) for end in jeffreys)
     return _clip(said * a + (1 - said) * b + math.hypot(said * (a_high - a), (1 - said) * (b_high - b), said_slack))
 
 
-def _median_and_bound(yes: float, no: float, tail: float) -> tuple[float, float]:
+def _median_and_bound(yes: float, no: float, checks: float, tail: float) -> tuple[float, float]:
     """Of the beta distribution that bounds a share from above. The bound is 1 until a check rules that out."""
     if not (yes or no):
         return 1.0, 1.0
-    median, bound = betaincinv(yes + EXTRA_CASE, no + 1 - EXTRA_CASE, [0.5, 1 - tail])
+    extra = EXTRA_CASE if yes or checks < ENOUGH_CHECKS else EXTRA_CASE_IF_NONE
+    median, bound = betaincinv(yes + extra, no + 1 - extra, [0.5, 1 - tail])
     return float(median), float(bound) if no else 1.0
 
 
