@@ -1,17 +1,19 @@
 """`ECDM`: a trained run, with a method for each job."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ecdm_jax.audit.conclusion import Criteria
 from ecdm_jax.audit.decisions import MARGIN
+from ecdm_jax.audit.functions import Draw, scratch_folder
+from ecdm_jax.audit.grouping import Selection
 from ecdm_jax.audit.results import Audit
 from ecdm_jax.audit.run import run_audit
 from ecdm_jax.audit.sources import Source as PictureSource
 from ecdm_jax.concepts import Settings
 from ecdm_jax.config import Model
+from ecdm_jax.data.arrays import ArrayLike
 from ecdm_jax.data.images import Images, Source, list_images, read_mask
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.results import UNLIKELY, Diagnosis, Interpretation, Result
@@ -34,7 +36,7 @@ class ECDM:
 
     The methods share these arguments:
 
-    - `images`: a path, a folder, a PIL image, or a list of those.
+    - `images`: a path, a folder, a PIL image, an array, a tensor, or a list of those.
     - `class_name`: a class of the run. `prompt` is free text in its place. With neither, all classes are mixed as they
       were in training.
     - `settings`: concepts to set, from 0 (absent) to 1 (present), as `{"red crown": 1}` or `["red crown=1"]`.
@@ -197,7 +199,7 @@ class ECDM:
         prompt: str | None = None,
         settings: Settings | list[dict[str, float]] = (),
         regenerate: bool | None = None,
-        mask: Source | None = None,
+        mask: Source | ArrayLike | None = None,
         strength: float | None = None,
         sweep: str | None = None,
         seed: int = 0,
@@ -224,14 +226,16 @@ class ECDM:
                 raise InputError(f"There are {len(listed)} images, but {len(given)} {kind}.")
         instructions = [Instruction.of(trained, name, prompt) for name in names]
         regenerate = trained.config.inference.regenerate if regenerate is None else regenerate
-        options = Options(regenerate, None if mask is None else read_mask(mask), strength, guidance, sweep, seed)
+        options = Options(
+            regenerate, None if mask is None else read_mask(mask, listed), strength, guidance, sweep, seed
+        )
         inspection = Inspection.of(trained, trained.sampling(steps, guidance))
         return intervene(inspection, listed, instructions, each, options)
 
     def impute(
         self,
         images: Images,
-        mask: Source,
+        mask: Source | ArrayLike,
         class_name: str | None = None,
         *,
         prompt: str | None = None,
@@ -243,17 +247,19 @@ class ECDM:
         """Fill in the masked part of each image, with concepts that fit the class and the visible part.
 
         Args:
-            mask: A picture of the images' size, white where they are to be filled.
+            mask: A picture of the images' size, white where they are to be filled. Or the image itself, transparent
+                there.
         """
         trained, listed = self._trained, list_images(images)
         instructions = [Instruction.of(trained, class_name, prompt)] * len(listed)
-        return impute(trained, listed, read_mask(mask), instructions, settings, seed, trained.sampling(steps, guidance))
+        sampling = trained.sampling(steps, guidance)
+        return impute(trained, listed, read_mask(mask, listed), instructions, settings, seed, sampling)
 
     def audit(
         self,
-        model: str | Model | None = None,
+        model: str | Model | Draw | None = None,
         *,
-        against: str | Model | None = None,
+        against: str | Model | Draw | None = None,
         against_seed: int | None = None,
         images: str | Path | None = None,
         verify: str | Path | None = None,
@@ -272,16 +278,19 @@ class ECDM:
         margin: float = MARGIN,
         strict: bool = False,
         out: str | Path | None = None,
+        group_by: str | None = None,
+        discover: bool = False,
     ) -> Audit:
         """Draw images of each class from `model`, read them, and test each concept's rate against the training data's.
 
         `method`, `null_text_steps`, `prompt_template` and `negative_prompt` are as in `debug`. `verify`,
-        `against_images`, `expect`, `margin` and `out` are as in `Reader.audit`.
+        `against_images`, `expect`, `margin`, `out`, `group_by` and `discover` are as in `Reader.audit`.
 
         Args:
+            model: A Stable Diffusion model, or any function from a list of prompts and a list of seeds to pictures.
             against: Test what differs from this other model, on the same seeds.
             against_seed: Give that model another seed.
-            images: A folder with a sub-folder for each class. Its pictures are audited in place of a model's.
+            images: A folder whose sub-folders or prompts name the classes. It is audited in place of a model.
             classes: Audit only these.
             count: How many images to draw of each class or, with `adherence`, of each concept.
             adherence: Test whether each concept appears when the prompt names it.
@@ -289,20 +298,31 @@ class ECDM:
         """
         if against is not None and against_images is not None:
             raise InputError("Give --against or --against-images, not both.")
-        criteria, sampling = Criteria.of(expect, verify, margin, strict), self._trained.sampling(steps, guidance)
+        if images is None and group_by is not None:
+            raise InputError("--group-by groups pictures that exist: give --images.")
+        if images is not None and callable(model):
+            raise InputError("Give a function or `images`, not both.")
+        trained, criteria = self._trained, Criteria.of(expect, verify, margin, strict)
+        saved = Path(out) if out is not None else scratch_folder() if callable(model) or callable(against) else None
+        options = method, null_text_steps, prompt_template, negative_prompt
         ours, theirs = (
-            Inspection.of(self._trained, sampling, each, method, null_text_steps, prompt_template, negative_prompt)
+            Inspection.of(trained, trained.sampling(steps, guidance), None if callable(each) else each, *options)
             for each in (model, against)
         )
         scope = Scope(_listed(classes), count, adherence)
-        source = drawn_pictures(ours, scope, seed) if images is None else existing_pictures(ours, scope, Path(images))
+        if images is None:
+            source = drawn_pictures(ours, scope, seed, function=model if callable(model) else None, out=saved)
+        else:
+            source = existing_pictures(ours, Selection(group_by, scope.classes, adherence), Path(images), saved)
         other: PictureSource | Path | None = None if against_images is None else Path(against_images)
         if against is not None:
-            if images is not None:  # as many of each class as the largest has
-                sizes = Counter(entry.group for entry in source.plan.entries)
-                scope = Scope([str(group.class_name) for group in source.plan.groups], max(sizes.values()), False)
-            other = drawn_pictures(theirs, scope, seed if against_seed is None else against_seed, "against")
-        return run_audit(source, other, criteria, None if out is None else Path(out))
+            their_seed, function = (
+                seed if against_seed is None else against_seed,
+                against if callable(against) else None,
+            )
+            scope = scope if images is None else Scope.like(source.plan)
+            other = drawn_pictures(theirs, scope, their_seed, "against", function, saved)
+        return run_audit(source, other, criteria, saved, trained.siglip if discover else None)
 
     def export(self, folder: str | Path) -> None:
         """Copy the run to a new folder, without the training images that it holds, so that it can be shared.

@@ -6,15 +6,16 @@ import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from PIL import Image
-
 from ecdm_jax.audit.conclusion import Criteria
 from ecdm_jax.audit.decisions import MARGIN
+from ecdm_jax.audit.functions import Draw, Drawing, function_pictures, scratch_folder
+from ecdm_jax.audit.grouping import Selection
 from ecdm_jax.audit.readings import Group, Plan
 from ecdm_jax.audit.results import Audit
 from ecdm_jax.audit.run import run_audit
-from ecdm_jax.audit.sources import Source, file_entries, only_classes, pictures_by_sub_folder
-from ecdm_jax.data.images import Images, list_images
+from ecdm_jax.audit.sources import NothingInCommon, Source, folder_pictures
+from ecdm_jax.concepts import fold
+from ecdm_jax.data.images import Images, each_source, list_images
 from ecdm_jax.data.label_tables import LabelTable, gather_labels, table_vocabulary
 from ecdm_jax.data.phrases import Phrase, parse_concepts
 from ecdm_jax.errors import InputError
@@ -32,6 +33,7 @@ class Reader:
 
     Args:
         concepts: Phrases such as `"a hat"` or `"no beard"`. `"a woman|a man"` is a group, of which at most one holds.
+            Only `audit(discover=True)` works without any.
         subject: What the pictures are of, such as `"face"`. The reader abstains on pictures of anything else.
         labels: A table with an `image` column and a column of 1 and 0 for each concept, or several tables. Blank
             cells are unknown. With no `concepts`, the table's columns are the concepts.
@@ -54,11 +56,9 @@ class Reader:
     ) -> None:
         vocabulary = parse_concepts(_listed(concepts))
         self._tables = [LabelTable.read(Path(path), vocabulary) for path in _listed(labels or ())]
-        if not (vocabulary.concepts or self._tables):
-            raise InputError('Name at least one concept, such as "a hat", or give a table of labels.')
         if subject is not None and not subject.strip():
             raise InputError('The subject is empty. Name what the pictures are of, such as "face", or leave it out.')
-        self._vocabulary = vocabulary if vocabulary.concepts else table_vocabulary(self._tables)
+        self._vocabulary = table_vocabulary(self._tables) if self._tables and not vocabulary.concepts else vocabulary
         self._subject, self._encoders = subject, _listed(encoders)
         self._labelled: list[Path] = []
         for name in self.concept_names:
@@ -77,54 +77,105 @@ class Reader:
         return tuple(self._labelled)
 
     def read(self, images: Images) -> list[Interpretation]:
-        """The probability of each concept in each image. Images are paths, folders or PIL images."""
-        sources = [images] if isinstance(images, str | Path | Image.Image) else list(images)
-        if not (listed := list_images(sources)):
+        """The probability of each concept in each image. Images are paths, folders, PIL images, arrays or tensors."""
+        self._require_concepts()
+        if not (listed := list_images(sources := each_source(images))):
             return []
-        paths = [Path(source) for source in sources if not isinstance(source, Image.Image)]
+        paths = [source for source in sources if isinstance(source, Path)]
         reader = self._ready(list(dict.fromkeys(path if path.is_dir() else path.parent for path in paths)))
         return interpretations(reader, listed, reader.read(listed), [None] * len(listed))
 
     def audit(
         self,
-        images: str | Path,
+        images: str | Path | Draw,
         *,
         classes: str | Sequence[str] = (),
+        group_by: str | None = None,
+        adherence: bool = False,
+        discover: bool = False,
         expect: str | Path | None = None,
         verify: str | Path | None = None,
-        against_images: str | Path | None = None,
+        against_images: str | Path | Draw | None = None,
         margin: float = MARGIN,
         out: str | Path | None = None,
+        prompts: str | Sequence[str] = (),
+        count: int = 32,
+        seed: int = 0,
+        batch_size: int = 1,
     ) -> Audit:
-        """How often each concept appears in each sub-folder of `images`, and whether that is as expected.
+        """How often each concept appears in each class of pictures, and whether that is as expected.
 
         Args:
-            classes: Audit only these sub-folders.
+            images: A folder, or any generator: a function from a list of prompts and a list of seeds to pictures.
+            classes: Audit only these.
+            group_by: What makes a class in a folder: "prompt", "folder", "none", or a recorded setting such as
+                "model". By default the prompt if every picture has one, and otherwise the sub-folder.
+            adherence: Check each picture for the concepts that its own prompt names.
+            discover: Also search for phrases that tell the two sides apart, or each class from the rest.
             expect: A table with the columns `class`, `concept`, and `rate` or `low` and `high`. Or a folder of
                 reference pictures, whose rates are expected.
             verify: A table of your answers for a random sample of the pictures, which corrects the rates.
-            against_images: Test what differs from this folder of pictures, or from this earlier audit.
+            against_images: Test what differs from this folder, this earlier audit, or this other function.
             margin: A finding is a rate that is off, or has changed, by more than this.
             out: A folder in which the readings are saved as they are made, with any pictures that are drawn. The same
                 call then resumes, and one with other expectations or checks reads nothing again.
+            prompts: For a function: what to draw. Each prompt is a class.
+            count: For a function: how many pictures of each prompt.
+            seed: For a function: the first picture's seed. The others count up from it.
+            batch_size: For a function: how many pictures to ask for in one call.
         """
-        folder, criteria = Path(images), Criteria.of(expect, verify, margin, strict=False)
-        other, saved = (None if path is None else Path(path) for path in (against_images, out))
-        found = pictures_by_sub_folder(folder, saved)
-        pictures, reader = only_classes(found, _listed(classes)), self._ready([folder])
-        plan = Plan(
-            source=shareable_path(folder),
-            vocabulary=dataclasses.replace(reader.vocabulary, classes=tuple(filter(None, found))),
-            reader_key=reader.key,
-            groups=[Group(name) for name in pictures],
-            entries=file_entries(folder, list(pictures.values())),
+        criteria, drawn = (
+            Criteria.of(expect, verify, margin, strict=False),
+            any(map(callable, (images, against_images))),
+        )
+        if not discover or adherence or expect or verify:
+            self._require_concepts()
+        if drawn != bool(prompts):
+            raise InputError("A function needs `prompts`, and `prompts` are only for a function.")
+        if callable(images) and (classes or group_by):
+            raise InputError("A function's classes are its prompts: leave out `classes` and `group_by`.")
+        saved = Path(out) if out is not None else scratch_folder() if drawn else None
+        reader = self._ready([] if callable(images) else [Path(images)])
+
+        def source(pictures: str | Path | Draw, folder: str) -> Source:
+            if callable(pictures):
+                drawing = Drawing(count, seed, batch_size, saved or Path())
+                return function_pictures(pictures, self._plan(_listed(prompts)), reader, drawing, folder, adherence)
+            selection = Selection(group_by, _listed(classes), adherence)
+            return folder_pictures(Path(pictures), self._plan([]), reader, selection, saved)
+
+        other = (
+            source(against_images, "against") if callable(against_images) else against_images and Path(against_images)
+        )
+        try:
+            return run_audit(
+                source(images, "images"), other or None, criteria, saved, reader.encoders[0] if discover else None
+            )
+        except NothingInCommon:
+            if self.concept_names or group_by or classes or drawn:
+                raise
+        log.info("The two sides have no class in common, so they are compared as wholes.")
+        return self.audit(images, group_by="none", discover=True, against_images=against_images, out=out)
+
+    def _require_concepts(self) -> None:
+        if not self.concept_names:
+            raise InputError('Name at least one concept, such as "a hat", or give a table of labels.')
+
+    def _plan(self, prompts: list[str]) -> Plan:
+        """With a group for each prompt, and no pictures yet."""
+        prompts = list({fold(prompt): prompt for prompt in prompts}.values())
+        return Plan(
+            source="",
+            vocabulary=dataclasses.replace(self._vocabulary, classes=tuple(prompts)),
+            reader_key=self._pixels.key,
+            groups=[Group(prompt, prompt) for prompt in prompts],
+            entries=[],
             settings={
-                "encoders": [shareable_path(encoder.id) for encoder in reader.encoders],
+                "encoders": [shareable_path(encoder.id) for encoder in self._pixels.encoders],
                 "subject": self._subject,
                 "labels": [shareable_path(each.table.path) for each in self._tables],
             },
         )
-        return run_audit(Source(str(folder), plan, reader), other, criteria, saved)
 
     @functools.cached_property
     def _pixels(self) -> PixelReader:

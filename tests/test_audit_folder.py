@@ -28,10 +28,10 @@ main(sys.argv[1:])
 
 
 def tiles(folder, seed=0, **tops):
-    for name, top in tops.items():
+    for place, (name, top) in enumerate(tops.items()):
         Path(folder, name).mkdir(parents=True)
         for index in range(32):
-            toy.picture(top, 1, seed=seed + index).save(Path(folder, name, f"{index}.png"))
+            toy.picture(top, 1, seed=1000 * place + seed + index).save(Path(folder, name, f"{index}.png"))
     return folder
 
 
@@ -65,7 +65,7 @@ def by_labels(command, siglip, dinov2):
 
 
 def test_a_killed_audit_resumes_to_the_same_result(command, toy_run, monkeypatch):
-    arguments = ["audit", "--run", toy_run, "--count", 32, "--out"]
+    arguments = ["audit", "--run", toy_run, "--count", 32, "--batch-size", 8, "--out"]
     killed = subprocess.run([sys.executable, "-c", KILLED_AT_THE_SECOND_PART, *map(str, arguments), "killed"])
     assert (killed.returncode, Path("killed/audit.json").exists()) == (-signal.SIGKILL, False)
     drawn, draw = [], Sampler.draw

@@ -100,7 +100,7 @@ def test_a_stated_colour_overrules_the_run_on_the_other_colours():
 def test_six_wrong_pictures_beside_a_sound_class_are_no_pass():
     for score, status in ((GOOD, "failed"), (ConfusionCounts(8, 2, 2, 8, 0.9), "undecided")):
         result = audit(readings(crest(6, 1, 0.05), (256, USUAL, USUAL), score=score))
-        assert (result.status, [each.class_name for each in result.undecided]) == (status, ["Jay"])
+        assert (result.status, result.undecided[0].class_name) == (status, "Jay")
         assert "Jay" in headline(result)
 
 

@@ -27,7 +27,7 @@ ROWS = [line.split(",") for line in CLEAN.splitlines()]
 @pytest.fixture
 def folder(tmp_path):
     for name in "abcd":
-        toy.picture("red", 1).save(tmp_path / f"{name}.png")
+        toy.picture("red", 1, seed=ord(name)).save(tmp_path / f"{name}.png")
     return tmp_path
 
 

@@ -1,8 +1,10 @@
 """Pictures as people save them come out upright and in the right colours."""
 
 import numpy as np
+import pillow_heif
 import pytest
 import toy
+from generators import scene
 from PIL import Image, ImageCms
 
 from ecdm_jax import InputError
@@ -70,3 +72,47 @@ def test_a_mask_may_be_painted_on_a_transparent_layer():
     layer = Image.new("RGBA", (4, 2), (255, 255, 255, 0))
     layer.putpixel((1, 0), (255, 255, 255, 255))
     assert np.argwhere(images.read_mask(layer)).tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize("colour", ["white", "red"])
+def test_strokes_on_a_clear_ground_are_the_mask_even_over_their_own_colour(colour):
+    layer = Image.new("RGBA", (8, 8))
+    layer.paste(colour, (0, 0, 8, 2))
+    assert images.read_mask(layer, [Image.new("RGB", (8, 8), colour)]).sum(1).tolist() == [8, 8] + [0] * 6
+
+
+def test_the_hole_in_a_picture_is_the_mask():
+    drawing = Image.new("RGB", (96, 96), "white")
+    drawing.paste("blue", (0, 60, 40, 96))
+    for picture, given in ((scene(0), []), (drawing, [scene(1), drawing])):
+        holed = picture.convert("RGBA")
+        holed.paste((0, 0, 0, 0), (0, 0, 96, 48))
+        assert images.read_mask(holed, given).mean(1).tolist() == [1] * 48 + [0] * 48
+
+
+@pytest.mark.parametrize("suffix", [".heic", ".avif"])
+def test_the_formats_of_phones(tmp_path, suffix):
+    if suffix == ".heic":
+        pillow_heif.from_pillow(scene(0)).save(tmp_path / "a.heic", quality=95)
+    else:
+        scene(0).save(tmp_path / "a.avif", quality=95)
+    (path,) = images.list_images(tmp_path)
+    assert np.abs(np.asarray(images.read_image(path), int) - np.asarray(scene(0))).mean() < 3
+
+
+def test_arrays_and_tensors_are_pictures():
+    import jax.numpy as jnp
+    import torch
+
+    pixels = np.asarray(PICTURE)
+    tensor = torch.tensor(pixels / 255).permute(2, 0, 1)
+    forms = [pixels, pixels / 255, pixels / 127.5 - 1, pixels * 1.0, pixels.astype(int), pixels.astype("u2") * 257]
+    forms += [jnp.asarray(pixels), tensor.clone().requires_grad_(), tensor.bfloat16(), torch.stack([tensor, tensor])]
+    listed = images.list_images(forms)
+    assert len(listed) == len(forms) + 1
+    for picture in listed:
+        np.testing.assert_allclose(np.asarray(picture, int), pixels, atol=1)
+    assert images.read_mask(np.eye(5, dtype=bool)).trace() == 5
+    for bad, cause in ((np.zeros((8, 8, 7)), "shape"), (pixels / 50 - 2.1, "values run from")):
+        with pytest.raises(InputError, match=cause):
+            images.list_images([bad])

@@ -25,7 +25,7 @@ def pictures(tmp_path):
     for name in ("script-alert-1-script", "1-1-up"):
         (tmp_path / "theirs" / name).mkdir(parents=True)
         for index in range(24):
-            toy.picture("red", 1, seed=index).save(tmp_path / "theirs" / name / f"{index}.png")
+            toy.picture("red", 1, seed=100 * len(name) + index).save(tmp_path / "theirs" / name / f"{index}.png")
     return tmp_path / "theirs"
 
 
@@ -33,7 +33,7 @@ def test_an_audit_of_pictures_keeps_names_as_text(command, hostile_run, pictures
     arguments = ["audit", "--run", hostile_run, "--images", pictures, "--json"]
     status, out, err = command(*arguments, "--out", "audit", "--fail-on-findings")
     assert status == 1, err
-    assert [(x["class"], x["concept"]) for x in json.loads(out)["findings"]] == [(COLD, "red top")]
+    assert {(x["class"], x["concept"]) for x in json.loads(out)["findings"]} == {(COLD, x) for x in toy.CONCEPTS[:3]}
     assert f"'{COLD}" in [row[0] for row in csv.reader(Path("audit/audit.csv").read_text("utf-8-sig").splitlines())]
     assert len(list(Path("audit/images").glob("*-1-1-up-*.png"))) == 24
 

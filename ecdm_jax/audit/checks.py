@@ -15,7 +15,7 @@ from ecdm_jax.audit.readings import Plan, Readings
 from ecdm_jax.audit.store import Store
 from ecdm_jax.concepts import Labels, Vocabulary, fold
 from ecdm_jax.data.columns import matching_columns, read_concepts
-from ecdm_jax.data.folder import IMAGE_COLUMNS
+from ecdm_jax.data.joining import IMAGE_COLUMNS
 from ecdm_jax.data.label_tables import CHOSEN_AS, UNCERTAIN, LabelTable
 from ecdm_jax.data.phrases import bare
 from ecdm_jax.data.tables import Table, read_table
@@ -37,7 +37,7 @@ class OtherPictures(InputError):
 def to_check(readings: Readings) -> list[int]:
     """The rows of verify.csv. The classes take turns, so however many are answered from the top, they are random."""
     queues = (readings.rows(group)[:MOST_CHECKS].tolist() for group in range(len(readings.plan.groups)))
-    return [row for turn in itertools.zip_longest(*queues) for row in turn if row is not None]
+    return list(dict.fromkeys(row for turn in itertools.zip_longest(*queues) for row in turn if row is not None))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -38,7 +38,7 @@ def collect(source: Source, store: Store | None) -> Readings:
             pictures, reading = source.read(slice(start, stop))
             if store:
                 for entry, picture in zip(plan.entries[start:stop], pictures, strict=True):
-                    if plan.keeps_pictures:
+                    if plan.keeps_pictures and picture != store.folder / entry.name:
                         write_bytes(store.folder / entry.name, png_bytes(read_image(picture)))
                 store.save_part(plan, start, reading)
             else:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ecdm_jax.audit.adherence import adherence_by_class
 from ecdm_jax.audit.checks import Answers, CheckTable, doubts_about_sampling
 from ecdm_jax.audit.decisions import Policy, compare, decide, reference_group
 from ecdm_jax.audit.estimates import score_on_checks, share_of
@@ -48,7 +49,8 @@ def decide_again(folder: Path, criteria: Criteria) -> Audit:
     sides = [audited, against] if against else [audited]
     stated = read_expectations(criteria.expect, audited.plan) if criteria.expect else None
     table = CheckTable.read(criteria.verify, audited.plan.vocabulary) if criteria.verify else None
-    return conclude(sides, criteria, stated, table.for_plans([side.plan for side in sides]) if table else ())
+    audit = conclude(sides, criteria, stated, table.for_plans([side.plan for side in sides]) if table else ())
+    return dataclasses.replace(audit, discovered=Store(folder).load_discoveries())
 
 
 def conclude(
@@ -59,10 +61,11 @@ def conclude(
     reference: Readings | None = None,
 ) -> Audit:
     """`sides` are the audited pictures and, in a comparison, the others. `checks` go with them."""
-    notes = []
+    read = [*sides, reference] if reference else sides
+    notes = [f"{side.plan.source}: " * (len(read) > 1) + note for side in read for note in side.plan.notes]
     if checks:
         sides = [dataclasses.replace(side, checks=answers) for side, answers in zip(sides, checks, strict=True)]
-        notes = [note for side in sides for note in doubts_about_sampling(side, criteria.verify or Path())]
+        notes += [note for side in sides for note in doubts_about_sampling(side, criteria.verify or Path())]
     audited, against, policy = sides[0], sides[1] if len(sides) > 1 else None, criteria.policy
     plan = audited.plan
     expectations = expected_by(plan, _as_in(reference, audited) if reference else stated)
@@ -78,7 +81,7 @@ def conclude(
         against=against.plan.source if against else None,
         method=audited.reader.method,
         variant=plan.settings.get("variant", "default"),
-        adherence=any(group.asked for group in plan.groups),
+        adherence=plan.adherence,
         steps=plan.settings.get("steps"),
         guidance=plan.settings.get("guidance"),
         margin=policy.margin,
@@ -88,6 +91,8 @@ def conclude(
         reader={concept: _accuracy(audited, concept) for concept in plan.vocabulary.concepts},
         rates=rates,
         samples=_samples(audited, expectations),
+        set_aside=[each for side in read for each in side.plan.set_aside],
+        as_asked=adherence_by_class(audited) if plan.adherence else [],
         _readings=audited,
         _against=against,
     )
@@ -125,8 +130,7 @@ def _accuracy(audited: Readings, concept: str) -> ReaderAccuracy:
 
 def _settings(audited: Readings, against: Readings | None, criteria: Criteria) -> dict[str, Any]:
     def of(readings: Readings) -> dict[str, Any]:
-        entries, groups = readings.plan.entries, readings.plan.groups
-        prompts = {groups[x.group].class_name or groups[x.group].asked: x.prompt for x in entries if x.prompt}
+        prompts = {group.class_name or group.asked: group.prompt for group in readings.plan.groups if group.prompt}
         return readings.plan.settings | {"prompts": prompts}
 
     files = {"expect": criteria.expect, "verify": criteria.verify}
@@ -143,9 +147,9 @@ def _samples(audited: Readings, expectations: Expectations) -> list[Diagnosis]:
     lenient = [{name: 0.5 - x.distance(0.5) for name, x in expected.items()} for expected in expectations]
     samples = []
     for entry, result in zip(plan.entries, results, strict=True):
-        negative = settings.get("negative_prompt") if entry.prompt else None
+        negative = settings.get("negative_prompt") if not entry.path else None
         result = dataclasses.replace(
             result, prompt=entry.prompt, negative_prompt=negative, seed=entry.seed, index=entry.index
         )
-        samples.append(diagnose(result, lenient[entry.group]))
+        samples.append(diagnose(result, {name: x for group in entry.groups for name, x in lenient[group].items()}))
     return samples

@@ -111,7 +111,8 @@ def _test_of_change(evidence: Evidence, before: float, policy: Policy, can_be_ch
 
 def _too_many_skipped(readings: Readings, group: int) -> str | None:
     """A class with many unreadable images does not pass on the strength of the rest."""
-    return results.TOO_MANY_SKIPPED if len(readings.rows(group)) < (1 - MOST_SKIPPED) * readings.size(group) else None
+    enough = (1 - MOST_SKIPPED) * readings.plan.size(group)
+    return results.TOO_MANY_SKIPPED if len(readings.rows(group)) < enough else None
 
 
 def _verdicts(readings: Readings, pairs: list[_Pair]) -> list[Rate]:

@@ -55,11 +55,11 @@ def change_of(
     for share in (after, before):
         errors = revised(errors, share.errors) if share.checked else errors
     rows, their_rows = ours.rows(group), theirs.rows(their_group)
-    paired = _seeds(ours, group) == _seeds(theirs, their_group) != set()
-    if paired:
-        by_seed = {theirs.plan.entries[row].index: row for row in their_rows}
-        rows = np.array([row for row in rows if ours.plan.entries[row].index in by_seed], int)
-        their_rows = np.array([by_seed[ours.plan.entries[row].index] for row in rows], int)
+    seeds, their_seeds = _seeds(ours, group), _seeds(theirs, their_group)
+    if paired := sorted(seeds.values()) == sorted(their_seeds.values()) != []:
+        by_seed = {their_seeds[row]: row for row in their_rows}
+        rows = np.array([row for row in rows if seeds[row] in by_seed], int)
+        their_rows = np.array([by_seed[seeds[row]] for row in rows], int)
     new, old = _seen(ours, concept, rows), _seen(theirs, concept, their_rows)
     swaps = int(min((new & ~old).sum(), (old & ~new).sum())) if paired else None
     return ReadDifference(Share(int(new.sum()), len(new), errors), Share(int(old.sum()), len(old), errors), swaps)
@@ -95,5 +95,8 @@ def _seen(readings: Readings, concept: str, rows: np.ndarray) -> np.ndarray:
     return readings.probabilities(concept)[rows] > 0.5
 
 
-def _seeds(readings: Readings, group: int) -> set[tuple[int, int | None]]:
-    return {(x.seed, x.index) for x in readings.plan.entries if x.group == group and x.seed is not None}
+def _seeds(readings: Readings, group: int) -> dict[int, tuple[int, int]]:
+    """By row. Empty unless each picture has a noise of its own."""
+    entries = {row: readings.plan.entries[row] for row in readings.plan.members[group]}
+    seeds = {row: entry.noise for row, entry in entries.items() if entry.noise}
+    return seeds if len(set(seeds.values())) == len(entries) else {}

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +42,33 @@ class Entry:
     prompt: str | None = None
     seed: int | None = None
     index: int | None = None
+    also_in: Sequence[int] = ()  # in a test of adherence, the groups of the other concepts that its prompt names
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        return self.group, *self.also_in
+
+    @property
+    def noise(self) -> tuple[int, int] | None:
+        """The same for two pictures that started from the same noise."""
+        return None if self.seed is None else (self.seed, self.index or 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class SetAside:
+    """A file that counts in no rate.
+
+    Attributes:
+        image: Its path inside the audited folder.
+        reason: Why, such as "a thumbnail" or "a copy of a.png".
+        unreadable: Whether it is a sample that was lost. Too many of those leave a class undecided.
+        group: The index of that sample's class, if it is known.
+    """
+
+    image: str
+    reason: str
+    unreadable: bool = False
+    group: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,11 +81,18 @@ class Plan:
     settings: dict[str, Any]  # the run, the reader and the sampler, for the report
     caveats: dict[str, str] = dataclasses.field(default_factory=dict)  # concepts that the run cannot tell apart
     keeps_pictures: bool = False  # in the audit's folder, under their names
+    set_aside: list[SetAside] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def adherence(self) -> bool:
+        return any(group.asked for group in self.groups)
 
     @functools.cached_property
     def id(self) -> str:
         """The same for two plans that give the same readings."""
-        pictures = [(entry.name, entry.id, self.groups[entry.group].key) for entry in self.entries]
+        keys = [group.key for group in self.groups]
+        pictures = [(entry.name, entry.id, *(keys[group] for group in entry.groups)) for entry in self.entries]
         return digest([self.reader_key, self.vocabulary.concepts, pictures])[:12]
 
     def concepts_of(self, group: int) -> tuple[str, ...]:
@@ -64,7 +100,28 @@ class Plan:
         return (asked,) if asked else self.vocabulary.concepts
 
     def counterpart(self, group: Group) -> int | None:
-        return next((index for index, ours in enumerate(self.groups) if ours.key == group.key), None)
+        return self._places.get(group.key)
+
+    @functools.cached_property
+    def members(self) -> list[list[int]]:
+        """The rows of each group, in a random order that never changes."""
+        entries, members = self.entries, [list[int]() for _ in self.groups]
+        for row in sorted(range(len(entries)), key=lambda row: digest([entries[row].id, entries[row].name])):
+            for group in entries[row].groups:
+                members[group].append(row)
+        return members
+
+    def size(self, group: int) -> float:
+        """With the files that cannot be read. Those of no known class are spread over all classes."""
+        return len(self.members[group]) * (1 + self._unreadable[None] / len(self.entries)) + self._unreadable[group]
+
+    @functools.cached_property
+    def _unreadable(self) -> Counter[int | None]:
+        return Counter(each.group for each in self.set_aside if each.unreadable)
+
+    @functools.cached_property
+    def _places(self) -> dict[tuple[str, str], int]:
+        return {group.key: index for index, group in reversed(list(enumerate(self.groups)))}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,32 +135,22 @@ class Readings:
     checks: Float[np.ndarray, "pictures concepts"] | None = None
 
     def rows(self, group: int) -> Int[np.ndarray, " rows"]:
-        """The group's pictures on which the reader did not abstain, in a random order that never changes."""
+        """The group's pictures on which the reader did not abstain, in the order of `Plan.members`."""
         return self._rows[group]
-
-    def size(self, group: int) -> int:
-        """With the pictures that could not be read."""
-        return int(self._sizes[group])
 
     def probabilities(self, concept: str) -> Float[np.ndarray, " pictures"]:
         return self.reading.probabilities[:, self._columns[concept]]
 
     def answers(self, concept: str) -> Float[np.ndarray, " pictures"]:
-        return np.full(len(self.pictures), np.nan) if self.checks is None else self.checks[:, self._columns[concept]]
+        if self.checks is None:
+            return np.broadcast_to(np.nan, len(self.pictures))
+        return self.checks[:, self._columns[concept]]
 
     @functools.cached_property
     def _columns(self) -> dict[str, int]:
         return {name: column for column, name in enumerate(self.plan.vocabulary.concepts)}
 
     @functools.cached_property
-    def _sizes(self) -> np.ndarray:
-        return np.bincount([entry.group for entry in self.plan.entries], minlength=len(self.plan.groups))
-
-    @functools.cached_property
     def _rows(self) -> list[np.ndarray]:
-        entries = self.plan.entries
-        rows: list[list[int]] = [[] for _ in self.plan.groups]
-        for row in sorted(range(len(entries)), key=lambda row: digest([entries[row].id, entries[row].name])):
-            if not self.reading.abstained[row]:
-                rows[entries[row].group].append(row)
-        return [np.array(members, int) for members in rows]
+        abstained = self.reading.abstained
+        return [np.array([row for row in rows if not abstained[row]], int) for rows in self.plan.members]

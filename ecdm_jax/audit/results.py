@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ecdm_jax.audit.readings import Readings
-from ecdm_jax.readers.results import Diagnosis
+from ecdm_jax.audit.readings import Readings, SetAside
+from ecdm_jax.readers.results import Diagnosis, Picture
 from ecdm_jax.readers.scoring import ConfusionCounts
 
-TOO_MANY_SKIPPED = "too many images are blank, noise or off-subject"
+TOO_MANY_SKIPPED = "too many images are unreadable, blank, noise or off-subject"
 TOO_FEW = "too few images"
 UNREADABLE = "the reader cannot read it well enough"
 UNTESTED = "the reader was never tested on both cases"
@@ -153,6 +153,74 @@ class ReaderAccuracy:
         return cls(score.accuracy, score.majority, score.images, verified, low, high, basis)
 
 
+@dataclass(frozen=True)
+class Substitute:
+    """What came in place of a concept that was asked for.
+
+    Attributes:
+        asked: The concept that the prompt named.
+        drawn: The concept that came, though the prompt did not name it.
+        count: In how many pictures it did.
+        missing: How many pictures lacked the concept that was asked for.
+    """
+
+    asked: str
+    drawn: str
+    count: int
+    missing: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adherence:
+    """How often pictures show what their own prompts name, as the reader sees it.
+
+    Attributes:
+        class_name: The class. None for all pictures together.
+        count: How many pictures were read.
+        each: The share of the named concepts that appear.
+        each_interval: Its 95% interval, for sampling error alone.
+        all: The share of the pictures that show every concept that their prompt names.
+        all_interval: Its 95% interval, for sampling error alone.
+        unasked: The baseline: how often a concept appears when the prompt does not name it.
+        instead: For each concept that has one, its commonest substitute.
+    """
+
+    class_name: str | None
+    count: int
+    each: float
+    each_interval: tuple[float, ...]
+    all: float
+    all_interval: tuple[float, ...]
+    unasked: float | None
+    instead: list[Substitute]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Discovery:
+    """A phrase that fits one set of pictures better than another.
+
+    Attributes:
+        phrase: It can be given as a concept, to measure its rates.
+        class_name: The class in which it differs. None if two sets differ in it as a whole.
+        more_in: "images" for the audited pictures or the class. "against" for the other side, or the other classes.
+        auroc: The chance that a picture of that side scores higher than one of the other. 0.5 is no difference. It is
+            a little optimistic, since half of these pictures chose the phrase.
+        p_value: From the other half, corrected for the number of phrases that were tested.
+        similar: Other phrases that pick out the same pictures.
+        examples: By name, the pictures of that side that fit it best.
+        contrast: By name, typical pictures of the other side.
+    """
+
+    phrase: str
+    class_name: str | None
+    more_in: str
+    auroc: float
+    p_value: float
+    similar: list[str]
+    examples: dict[str, Picture]
+    contrast: dict[str, Picture]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Audit:
     """The result of an audit.
@@ -162,7 +230,7 @@ class Audit:
         against: The model or the folder that it was compared with, if any.
         method: The reader.
         variant: The version of the method.
-        adherence: Whether the prompts named concepts, and not classes.
+        adherence: Whether each picture was checked for the concepts that its prompt names.
         steps: The number of denoising steps. None with no run.
         guidance: The guidance scale. None with no run.
         margin: How far a rate had to be from what is expected, to be a finding.
@@ -172,6 +240,9 @@ class Audit:
         reader: The reader's accuracy on each concept.
         rates: One for each pair of a class and a concept.
         samples: Every picture, with what the reader saw in it.
+        set_aside: The files that were not read, such as copies and thumbnails. The other side's are among them.
+        as_asked: With `adherence`: the totals over all pictures, and then for each class if there are several.
+        discovered: The differences that `discover` found, strongest first. None if it was not asked to.
     """
 
     model: str
@@ -188,6 +259,9 @@ class Audit:
     reader: dict[str, ReaderAccuracy]
     rates: list[Rate]
     samples: list[Diagnosis]
+    set_aside: list[SetAside]
+    as_asked: list[Adherence]
+    discovered: list[Discovery] | None = None
     _readings: Readings = field(repr=False, compare=False)
     _against: Readings | None = field(repr=False, compare=False)
 

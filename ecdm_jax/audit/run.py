@@ -7,6 +7,7 @@ from pathlib import Path
 from ecdm_jax.audit.checks import Answers, CheckTable, OtherPictures
 from ecdm_jax.audit.collecting import collect
 from ecdm_jax.audit.conclusion import Criteria, conclude
+from ecdm_jax.audit.discovery import discover, require_two_sets
 from ecdm_jax.audit.estimates import revised
 from ecdm_jax.audit.expectations import read_expectations
 from ecdm_jax.audit.readings import Readings
@@ -15,6 +16,7 @@ from ecdm_jax.audit.sources import Source, other_pictures
 from ecdm_jax.audit.statistics import Errors
 from ecdm_jax.audit.store import Store
 from ecdm_jax.concepts import Labels, fold
+from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.interface import Record
 from ecdm_jax.readers.scoring import ConfusionCounts
@@ -28,8 +30,17 @@ NOT_THIS_AUDIT = (
 )
 
 
-def run_audit(source: Source, against: Source | Path | None, criteria: Criteria, out: Path | None) -> Audit:
-    """`against` is another model's pictures, or a folder that holds pictures or an earlier audit."""
+def run_audit(
+    source: Source,
+    against: Source | Path | None,
+    criteria: Criteria,
+    out: Path | None,
+    siglip: ImageEncoder | None = None,
+) -> Audit:
+    """`against` is another model's pictures, or a folder that holds pictures or an earlier audit.
+
+    With `siglip`, the audit also discovers differences.
+    """
     store = Store(out) if out else None
     if store:
         check_folder(store.folder)
@@ -37,13 +48,17 @@ def run_audit(source: Source, against: Source | Path | None, criteria: Criteria,
     if isinstance(against, Path):
         against = other_pictures(source, against, "against", out)
     sources = [source, against] if against else [source]
+    if siglip:
+        require_two_sets(source, against)
     reference = other_pictures(source, criteria.reference, "reference", out) if criteria.reference else None
     stated = read_expectations(criteria.expect, source.plan) if criteria.expect and not reference else None
     checks, scores = _read_checks(criteria.verify, sources) if criteria.verify else ([], {})
 
     sides = [collect(each, store) for each in sources]
+    theirs = sides[1] if against else None
+    discovered = discover(siglip, sides[0], theirs, source.rest) if siglip else None
     if store:
-        store.finish(sides[0], sides[1] if against else None)
+        store.finish(sides[0], theirs, discovered)
     sides = [_with_record_revised(side, scores) for side in sides]
     audit = conclude(sides, criteria, stated, checks, collect(reference, store) if reference else None)
     verified = {name: ReaderAccuracy.of(score, audit.reader[name].basis, True) for name, score in scores.items()}
@@ -53,6 +68,7 @@ def run_audit(source: Source, against: Source | Path | None, criteria: Criteria,
         against=against.name if against else None,
         reader=audit.reader | verified,
         notes=audit.notes + [NOT_THIS_AUDIT] * bool(scores),
+        discovered=discovered,
     )
 
 

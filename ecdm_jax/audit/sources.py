@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
+from ecdm_jax.audit.grouping import FOLDER, NONE, Selection, class_names, plan_samples
 from ecdm_jax.audit.readings import Entry, Group, Plan
 from ecdm_jax.audit.store import Store
 from ecdm_jax.concepts import fold
-from ecdm_jax.data.images import pictures_under, safe_name
+from ecdm_jax.data.images import safe_name
+from ecdm_jax.data.samples import Samples, find_samples
 from ecdm_jax.encoders.cache import content_key
-from ecdm_jax.errors import InputError, first_line, unknown_name
+from ecdm_jax.errors import InputError, first_line
 from ecdm_jax.readers.interface import ConceptReader, Reading
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.runtime.outputs import shareable_path
@@ -20,6 +22,10 @@ from ecdm_jax.runtime.outputs import shareable_path
 log = logging.getLogger(__name__)
 
 PICTURES_AT_ONCE = 64
+
+
+class NothingInCommon(InputError):
+    """Two sets of pictures share no class."""
 
 
 @runtime_checkable
@@ -39,10 +45,11 @@ class Source:
     generator: Generator | None = None
     at_once: int = PICTURES_AT_ONCE  # on each host, between two saves
     known: Reading | None = None  # what this reader saw in an earlier audit
+    rest: Sequence[Entry] = ()  # a folder's pictures of the classes that are not audited
 
     def read(self, rows: slice) -> tuple[Sequence[Picture], Reading]:
         entries = self.plan.entries[rows]
-        prompts = [self.plan.groups[entry.group].prompt or "" for entry in entries]
+        prompts = [self.plan.groups[entry.group].prompt or entry.prompt or "" for entry in entries]
         pictures: Sequence[Picture] = [entry.path for entry in entries if entry.path]
         if self.generator:
             pictures = self.generator.draw(prompts, [entry.index or 0 for entry in entries])
@@ -51,35 +58,17 @@ class Source:
         return pictures, self.reader.read(pictures, prompts)
 
 
-def pictures_by_sub_folder(folder: Path, out: Path | None = None) -> dict[str | None, list[Path]]:
-    """Each sub-folder is a class. Pictures in `folder` itself have the class None. Those under `out` are our own."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder.")
-    inside = out and folder.resolve() in out.resolve().parents and out.resolve().relative_to(folder.resolve())
-    found: dict[str | None, list[Path]] = {}
-    for path in pictures_under(folder):
-        relative = path.relative_to(folder)
-        if not (inside and relative.is_relative_to(inside)):
-            found.setdefault(relative.parts[0] if len(relative.parts) > 1 else None, []).append(path)
-    if not found:
-        raise InputError(f"The folder {folder} holds no images.")
-    return found
+def picture_name(folder: str, index: int, key: str, group: Group, origin: str) -> str:
+    """Of a picture that an audit keeps. The key keeps checks of another audit's from passing for checks of these."""
+    return f"{folder}/{index:05d}-{key[:6]}-{safe_name(group.class_name or 'sample')}-{origin}.png"
 
 
-def only_classes(pictures: dict[str | None, list[Path]], classes: Sequence[str]) -> dict[str | None, list[Path]]:
-    names = {fold(name): name for name in pictures if name}
-    if unknown := next((name for name in classes if fold(name) not in names), None):
-        raise unknown_name("class", unknown, names.values())
-    return {names[fold(name)]: pictures[names[fold(name)]] for name in classes} or pictures
-
-
-def file_entries(folder: Path, pictures: Sequence[Sequence[Path]]) -> list[Entry]:
-    """`pictures` has a list for each group. Each is named by its path inside `folder`."""
-    return [
-        Entry(path.relative_to(folder).as_posix(), content_key(path)[:12], group, path)
-        for group, paths in enumerate(pictures)
-        for path in paths
-    ]
+def folder_pictures(folder: Path, base: Plan, reader: ConceptReader, selection: Selection, out: Path | None) -> Source:
+    samples = find_samples(folder, out, base.vocabulary.classes)
+    plan = plan_samples(base, samples, selection)
+    used = {entry.name for entry in plan.entries} | {each.image for each in plan.set_aside}
+    rest = [Entry(name, x.id, 0, x.path) for x in samples.files if (name := samples.name(x.path)) not in used]
+    return Source(str(folder), plan, reader, rest=rest)
 
 
 def other_pictures(ours: Source, folder: Path, role: str, out: Path | None) -> Source:
@@ -95,22 +84,21 @@ def other_pictures(ours: Source, folder: Path, role: str, out: Path | None) -> S
     elif (folder / "audit.json").is_file():
         plan = _plan_of_audit_json(ours.plan, folder)
     else:
-        pictures = pictures_by_sub_folder(folder, out)
-        groups, entries = [Group(name) for name in pictures], file_entries(folder, list(pictures.values()))
-        plan = dataclasses.replace(
-            ours.plan, source=shareable_path(folder), groups=groups, entries=entries, settings={}
-        )
+        plan = _plan_like(ours.plan, find_samples(folder, out, ours.plan.vocabulary.classes))
     groups = [_as_ours(group, ours.plan) for group in plan.groups]
     used = [ours.plan.counterpart(x) is not None or (role == "reference" and not x.class_name) for x in groups]
     if not any(used):
         names = ", ".join(repr(group.class_name) for group in ours.plan.groups[:3] if group.class_name)
-        hint = f"It needs a sub-folder for each class, such as {names}." if names else "The audit has no classes."
-        raise InputError(f"{folder} has no class in common with the audited pictures. {hint}")
+        ours_are = f"Theirs are such as {names}." if names else "They have no classes."
+        hint = "To compare the two as wholes, add --group-by none."
+        raise NothingInCommon(f"{folder} has no class in common with the audited pictures. {ours_are} {hint}")
     if unused := [group.class_name or "no class" for group, kept in zip(groups, used, strict=True) if not kept]:
         log.info("These classes of %s are not audited, so they are left out: %s.", folder, ", ".join(unused))
     rows = [row for row, entry in enumerate(plan.entries) if used[entry.group]]
     entries = [dataclasses.replace(x, name=f"{role}/{x.name}") for x in map(plan.entries.__getitem__, rows)]
-    plan = dataclasses.replace(ours.plan, source=plan.source, groups=groups, entries=entries, settings=plan.settings)
+    set_aside = [dataclasses.replace(each, image=f"{role}/{each.image}") for each in plan.set_aside]
+    plan = dataclasses.replace(plan, groups=groups, entries=entries, set_aside=set_aside)
+    plan = dataclasses.replace(plan, vocabulary=ours.plan.vocabulary, reader_key=ours.plan.reader_key)
     if known and reader_key == ours.plan.reader_key:
         known = Reading(known.probabilities[rows], [known.abstained[row] for row in rows])
     else:
@@ -118,14 +106,27 @@ def other_pictures(ours: Source, folder: Path, role: str, out: Path | None) -> S
     return Source(str(folder), dataclasses.replace(plan, keeps_pictures=False), ours.reader, known=known)
 
 
+def _plan_like(ours: Plan, samples: Samples) -> Plan:
+    """Grouped as our pictures are or, if that gives no class in common, by sub-folder."""
+    key, classes = ours.settings.get("group_by"), {group.key[0] for group in ours.groups}
+    if key and not classes & {fold(name) for name in class_names(ours, samples, key) if name}:
+        key = NONE if key == NONE else FOLDER
+    plan = plan_samples(ours, samples, Selection(key, adherence=ours.adherence))
+    return dataclasses.replace(plan, settings={"group_by": plan.settings["group_by"]})
+
+
 def _as_ours(group: Group, ours: Plan) -> Group:
     """Our group of that name, if we have one. A folder may spell a class as a file name would, or by an alias."""
+    if (index := ours.counterpart(group)) is not None:
+        return ours.groups[index]
     aliases = {fold(alias): name for alias, name in ours.vocabulary.aliases}
     aliases |= {fold(safe_name(x.class_name)): x.class_name for x in ours.groups if x.class_name}
-    for name in (group.class_name, aliases.get(fold(group.class_name or ""), group.class_name)):
-        if (index := ours.counterpart(dataclasses.replace(group, class_name=name))) is not None:
-            return ours.groups[index]
-    return group
+    name = aliases.get(fold(group.class_name or ""), group.class_name)
+    return (
+        group
+        if (index := ours.counterpart(dataclasses.replace(group, class_name=name))) is None
+        else ours.groups[index]
+    )
 
 
 def _require_same_concepts(ours: Plan, concepts: Sequence[str], folder: Path) -> None:
@@ -149,4 +150,5 @@ def _plan_of_audit_json(ours: Plan, folder: Path) -> Plan:
         raise InputError(f"{folder} holds no readable audit.json ({first_line(error)}).") from error
     _require_same_concepts(ours, concepts, folder)
     entries = [Entry(name, content_key(folder / name)[:12], y, folder / name, *rest) for name, y, *rest in listed]
-    return dataclasses.replace(ours, source=source, groups=[Group(y) for y in classes], entries=entries, settings={})
+    groups = [Group(name) for name in classes]
+    return dataclasses.replace(ours, source=source, groups=groups, entries=entries, settings={}, set_aside=[], notes=[])

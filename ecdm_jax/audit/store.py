@@ -2,7 +2,7 @@
 
 readings/ID/plan.json     the pictures, the reader and its record. ID is the plan's
 readings/ID/000032.json   the readings from picture 32 on
-readings/current.json     the IDs of the audited pictures, and of those that they were compared with
+readings/current.json     the IDs of the audited pictures, and of those that they were compared with; the discoveries
 """
 
 import dataclasses
@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ecdm_jax.audit.readings import Entry, Group, Plan, Readings
+from ecdm_jax.audit.readings import Entry, Group, Plan, Readings, SetAside
+from ecdm_jax.audit.results import Discovery
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.errors import InputError, first_line
 from ecdm_jax.readers.interface import ReaderSummary, Reading, Record
@@ -23,6 +24,7 @@ from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.runtime.storage import write_bytes
 
 FORMAT = 1
+SHOWN = ("examples", "contrast")  # the fields of a discovery that hold pictures
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Store:
         stored: dict[str, Any] = dataclasses.asdict(plan) | {"format": FORMAT, "reader": dataclasses.asdict(reader)}
         del stored["reader"]["vocabulary"]
         for entry in stored["entries"]:
-            entry["path"] = entry["path"] and os.path.relpath(entry["path"].resolve(), self.folder.resolve())
+            entry["path"] = entry["path"] and self._relative(entry["path"])
         self._write(self._part(plan.id, "plan"), stored)
 
     def saved_reader(self, plan: Plan) -> ReaderSummary | None:
@@ -66,8 +68,24 @@ class Store:
     def pictures(self, plan: Plan) -> list[Picture]:
         return [self.folder / x.name if plan.keeps_pictures or not x.path else x.path for x in plan.entries]
 
-    def finish(self, audited: Readings, against: Readings | None) -> None:
-        self._write(self._current, {"audited": audited.plan.id, "against": against and against.plan.id})
+    def finish(self, audited: Readings, against: Readings | None, discovered: list[Discovery] | None) -> None:
+        def stored(found: Discovery) -> dict[str, Any]:
+            return vars(found) | {
+                x: {name: self._relative(path) for name, path in vars(found)[x].items()} for x in SHOWN
+            }
+
+        sides = {"audited": audited.plan.id, "against": against and against.plan.id}
+        self._write(
+            self._current, sides | {"discovered": None if discovered is None else list(map(stored, discovered))}
+        )
+
+    def load_discoveries(self) -> list[Discovery] | None:
+        def loaded(found: dict[str, Any]) -> Discovery:
+            shown: dict[str, Any] = {x: {name: self.folder / path for name, path in found[x].items()} for x in SHOWN}
+            return Discovery(**found | shown)
+
+        discovered = self._read(self._current).get("discovered")
+        return discovered and list(map(loaded, discovered))
 
     def load(self) -> tuple[Readings, Readings | None]:
         """The audited pictures' readings, and those of the other side of a comparison."""
@@ -90,11 +108,15 @@ class Store:
         scores = [Record(**x | {"score": ConfusionCounts(**x["score"])}) for x in reader["scores"]]
         entries = [Entry(**x | {"path": x["path"] and self.folder / x["path"]}) for x in stored["entries"]]
         parts = {"vocabulary": vocabulary, "groups": [Group(**x) for x in stored["groups"]], "entries": entries}
+        parts["set_aside"] = [SetAside(**x) for x in stored.get("set_aside", ())]
         return Plan(**stored | parts), ReaderSummary(**reader | {"vocabulary": vocabulary, "scores": scores})
 
     @property
     def _current(self) -> Path:
         return self.folder / "readings" / "current.json"
+
+    def _relative(self, path: Path) -> str:
+        return os.path.relpath(path.resolve(), self.folder.resolve())
 
     def _part(self, plan_id: str, name: str) -> Path:
         return self.folder / "readings" / plan_id / f"{name}.json"

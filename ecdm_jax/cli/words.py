@@ -28,7 +28,8 @@ def given(arguments: Namespace) -> bool:
 
 def open_reader(arguments: Namespace, *allowed: str) -> "ecdm_jax.Reader":
     """`allowed` are the command's own flags that work without a run."""
-    words = "--concept" if arguments.concept else "--concept-file" if arguments.concept_file else "--labels"
+    flags = {"--concept": arguments.concept, "--concept-file": arguments.concept_file, "--labels": arguments.labels}
+    words = next((flag for flag, value in flags.items() if value), "--discover")
     if arguments.run:
         raise InputError(f"{words} and --run are two ways to name the concepts. Give only one of them.")
     if unused := sorted(changed_flags(arguments) - {*WITH_WORDS, *allowed}):

@@ -18,8 +18,11 @@ CROSSES = {"x", "\N{MULTIPLICATION SIGN}"}  # yes on their own, as on a form, an
 YES = {"yes", "y", "true", "t", "ja", "oui", "sí", "wahr", "vrai", "verdadero", *TICKS, *CROSSES}
 NO = {"no", "n", "false", "f", "✗", "✘", "✕", "✖", "❌", "☐", "nein", "non", "falsch", "faux", "falso"}
 NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s?(%?)")
+ANNOTATION = re.compile(  # what an annotation tool records about each answer
+    r"((annotation|task|project) )?id|annotator|(created|updated|completed|reviewed) (at|by)|lead time|was cancelled"
+)
 BOOKKEEPING = re.compile(
-    r"(.* )?(id|uuid|sku|url|price|cost|date)|index|unnamed: \d+|"
+    rf"{ANNOTATION.pattern}|(.* )?(id|uuid|sku|url|price|cost|date)|index|unnamed: \d+|"
     r"notes?|comments?|remarks?|captions?|description|text|prompt|chosen as"
 )
 LABELLED_BY, MODEL = "labelled by", "model"  # a column of a table that words filled in, and its mark for such a row
@@ -175,8 +178,13 @@ def _read_numbers(table: Table, column: str, cells: list[str], numbers: dict[str
     return Concepts([column], values[:, None], note=note)
 
 
+def _choices(cell: str) -> list[str]:
+    """Label Studio writes several as {"choices": ["a", "b"]}."""
+    return re.findall(r'"([^"]*)"', cell)[1:] if cell.startswith('{"choices":') else re.split("[;,|]", cell)
+
+
 def _read_words(column: str, cells: list[str], chosen: bool) -> Concepts:
-    words = {cell: {fold(word) for word in re.split("[;,|]", cell)} - UNKNOWN for cell in set(cells)}
+    words = {cell: set(map(fold, _choices(cell))) - UNKNOWN for cell in set(cells)}
     options = sorted(set().union(*words.values()))
     filled = sum(bool(words[cell]) for cell in cells)
     if not options:

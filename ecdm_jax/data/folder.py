@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
@@ -12,19 +11,17 @@ from ecdm_jax.config import Folder
 from ecdm_jax.data.archives import unpacked
 from ecdm_jax.data.columns import LABELLED_BY, labels_for_words, model_cells, read_concepts
 from ecdm_jax.data.dataset import Dataset, Entry, build_dataset, check_size
+from ecdm_jax.data.extras import contact_sheets, extras_by_name
+from ecdm_jax.data.files import examine
 from ecdm_jax.data.images import images_under, is_hidden, pictures_under
+from ecdm_jax.data.joining import IMAGE_COLUMNS, plain_name, rows_by_file
+from ecdm_jax.data.layout import REPEATS, folder_classes
 from ecdm_jax.data.phrases import parse_concepts
-from ecdm_jax.data.tables import Table, read_table
+from ecdm_jax.data.splits import SPLIT_NAMES, copies_in_one_split, splits_by_folder
+from ecdm_jax.data.tables import TABLE_SUFFIXES, Table, read_table
 from ecdm_jax.errors import InputError
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 TABLE_STEMS = ("labels", "metadata", "classes")
-IMAGE_COLUMNS = ("image", "file_name", "filename", "file", "image_path", "path")
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("calibration", "validation", "valid", "val", "dev"), "calibration"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
 def dataset(config: Folder) -> Dataset:
@@ -49,20 +46,20 @@ def dataset(config: Folder) -> Dataset:
     else:
         vocabulary, labels, notes = read_concepts(table, columns, bool(config.concept_columns), config.exclusive)
 
-    files = images_under(root)
-    by_path = {path.relative_to(root).as_posix(): path for path in files}
-    class_names = _class_names(table, classes)
-    pairs = rows_by_file(table, images, root, by_path) if images else _by_folder(table, str(classes), root, files)
+    files, class_names = images_under(root), _class_names(table, classes)
+    extras = _extras(root, files, set(filter(None, class_names)), by_content=not images or bool(config.concept))
+    if images:
+        pairs = _by_name(table, images, root, files, extras)
+    else:
+        pairs = _by_folder(table, str(classes), root, [path for path in files if path not in extras])
     check_size(len(pairs), 0, root)
     entries = []
     for index, path in pairs:
         unit = fold(table.columns[units][index]) if units else ""
-        name = _plain(os.path.relpath(path, root))
+        name = plain_name(os.path.relpath(path, root))
         entries.append(Entry(path, unit or name, class_names[index], _split(table, splits, index)))
-    if unlisted := sorted(set(files) - {path for _, path in pairs}):
-        notes.append(
-            f"{len(unlisted)} image(s) have no row in {table.path.name} and are unused, such as {unlisted[0]}."
-        )
+    entries, about_copies = copies_in_one_split(entries if splits else splits_by_folder(entries, root), root)
+    notes += about_copies + _unused(sorted(set(files) - {path for _, path in pairs}), extras, table)
     if classes and (blank := class_names.count(None)):
         notes.append(f"{blank} row(s) have no class. They teach what concepts look like, but not p(c | y).")
     rows = [index for index, _ in pairs]
@@ -71,6 +68,30 @@ def dataset(config: Folder) -> Dataset:
     by_model, labels = model_cells(table, labels)[rows], Labels(labels.values[rows], labels.known[rows])
     built = build_dataset(config, vocabulary, entries, labels, notes, by_model, deduce=not config.concept)
     return dataclasses.replace(built, root=root)
+
+
+def _extras(root: Path, files: list[Path], classes: set[str], by_content: bool) -> dict[Path, str]:
+    extras = extras_by_name(root, files, classes)
+    return extras | contact_sheets(examine([x for x in files if x not in extras])[0]) if by_content else extras
+
+
+def _by_name(
+    table: Table, column: str, root: Path, files: list[Path], extras: dict[Path, str]
+) -> list[tuple[int, Path]]:
+    """A thumbnail or the like is used only if a row gives its very path."""
+    written, names = set(table.columns[column]), {path.relative_to(root).as_posix(): path for path in files}
+    return rows_by_file(table, column, root, {n: x for n, x in names.items() if x not in extras or n in written})
+
+
+def _unused(files: list[Path], extras: dict[Path, str], table: Table) -> list[str]:
+    notes = []
+    if aside := [f"{path} ({extras[path]})" for path in files if path in extras]:
+        notes.append(f"{len(aside)} file(s) are no samples and are set aside, such as {', '.join(aside[:3])}.")
+    if unlisted := [path for path in files if path not in extras]:
+        notes.append(
+            f"{len(unlisted)} image(s) have no row in {table.path.name} and are unused, such as {unlisted[0]}."
+        )
+    return notes
 
 
 class _NoTable(InputError):
@@ -88,24 +109,22 @@ def _table_of_every_image(path: Path, keys: list[str], image_column: str | None)
         table = Table(root, [], {keys[0]: []})
     if not (images := table.require(image_column) if image_column else table.find(keys[0], *keys[2:])):
         return table, root  # a table of classes
-    files = {file.relative_to(root).as_posix(): file for file in pictures_under(root)}
-    if not files:
+    if not (files := pictures_under(root)):
         raise InputError(f"The folder {root} holds no images.")
-    listed = {file for _, file in rows_by_file(table, images, root, files)}
-    names = [*table.columns[images], *(name for name, file in files.items() if file not in listed)]
+    extras = _extras(root, files, set(), by_content=True)
+    listed = {file for _, file in _by_name(table, images, root, files, extras)}
+    unlisted = [file.relative_to(root).as_posix() for file in files if file not in listed and file not in extras]
+    names = [*table.columns[images], *unlisted]
     blanks = [""] * (len(names) - len(table.numbers))
     columns = {name: cells + blanks for name, cells in table.columns.items()} | {images: names}
     folders = [PurePosixPath(name.replace("\\", "/")).parts[:-1] for name in names]
+    unsplit = [Path(*(x for x in parts if fold(x) not in SPLIT_NAMES and x != "/"), "image") for parts in folders]
     found = {
-        keys[1]: [next((x for x in parts if fold(x) not in SPLIT_NAMES), "") for parts in folders],
+        keys[1]: [name or "" for name in folder_classes(Path(), unsplit)],
         "split": [next((x for x in parts if fold(x) in SPLIT_NAMES), "") for parts in folders],
     }
     columns |= {name: cells for name, cells in found.items() if len(set(cells)) > 1 and not table.find(name)}
     return Table(table.path, table.numbers + [0] * len(blanks), columns), root
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _table_in(folder: Path) -> Path | None:
@@ -176,40 +195,6 @@ def _split(table: Table, column: str | None, index: int) -> str | None:
     return SPLIT_NAMES[fold(cell)]
 
 
-def _index(pairs: Iterable[tuple[str, Path]]) -> dict[str, list[Path]]:
-    index: dict[str, list[Path]] = {}
-    for name, path in pairs:
-        index.setdefault(name, []).append(path)
-    return index
-
-
-def rows_by_file(table: Table, column: str, root: Path, exact: dict[str, Path]) -> list[tuple[int, Path]]:
-    """Join by name: the path as written, else in any letter case, else a bare name or stem that only one file has.
-
-    `exact` holds the files, by their paths from `root`.
-    """
-    by_path = _index((_plain(name), path) for name, path in exact.items())
-    by_name = _index((_plain(name), path) for path in exact.values() for name in (path.name, path.stem))
-    rows: dict[Path, int] = {}
-    for index, cell in enumerate(table.columns[column]):
-        if not cell:
-            raise table.error(index, column, "the file name is empty.")
-        written = PurePosixPath(cell.replace("\\", "/"))
-        matches = [exact[str(written)]] if str(written) in exact else by_path.get(_plain(str(written)), [])
-        if written.is_absolute() and Path(written).is_file():
-            matches = [exact.get(os.path.relpath(written, root), Path(written))]
-        if not matches and (len(written.parts) == 1 or re.match(r"/|[a-zA-Z]:/", str(written))):
-            tails = (_plain("/".join(written.parts[start:])) for start in range(1, len(written.parts)))
-            matches = next((by_path[tail] for tail in tails if tail in by_path), by_name.get(_plain(written.name), []))
-        if len(matches) > 1:
-            raise table.error(index, column, f"{cell!r} fits both {matches[0]} and {matches[1]}. Write its path.")
-        path = matches[0] if matches else root / str(written).lstrip("/")
-        first = rows.setdefault(path, index)
-        if any(fold(cells[first]) != fold(cells[index]) for name, cells in table.columns.items() if name != column):
-            raise table.error(index, column, f"{cell!r} is also in row {table.numbers[first]}, with other values.")
-    return [(index, path) for path, index in rows.items()]
-
-
 def _by_folder(table: Table, column: str, root: Path, files: list[Path]) -> list[tuple[int, Path]]:
     """Each image takes the row of the class that its sub-folder names."""
     rows: dict[str, int] = {}
@@ -217,7 +202,8 @@ def _by_folder(table: Table, column: str, root: Path, files: list[Path]) -> list
         if (first := rows.setdefault(fold(cell), index)) != index:
             cause = f"{cell!r} is also in row {table.numbers[first]}. With no 'image' column, each class has one row."
             raise table.error(index, column, cause + " Name yours with --data.image-column.")
-    named = ((map(fold, path.relative_to(root).parts[:-1]), path) for path in files)
+    folders = ((path.relative_to(root).parts[:-1], path) for path in files)
+    named = (([fold(x) for part in parts for x in (part, REPEATS.sub("", part))], path) for parts, path in folders)
     pairs = [(rows[name], path) for parts, path in named if (name := next((p for p in parts if p in rows), None))]
     if not pairs:
         raise InputError(f"{table.path} has no 'image' column, and no sub-folder of images is named after its classes.")

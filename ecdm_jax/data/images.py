@@ -1,23 +1,47 @@
 """Reading and writing pictures and masks."""
 
+import contextlib
+import functools
 import io
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool, Float, UInt8
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
-from ecdm_jax.concepts import Vocabulary
+from ecdm_jax.data.arrays import ArrayLike, array_pictures
+from ecdm_jax.data.transparency import marked_pixels
 from ecdm_jax.errors import InputError, first_line
 
 Source = str | Path | Image.Image
-Images = Source | Iterable[Source]
+Images = Source | ArrayLike | Iterable[Source | ArrayLike]
 
-SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".ppm"}
+SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".gif",
+    ".ppm",
+    ".avif",
+    ".heic",
+    ".heif",
+}
 MAX_PIXELS = 150_000_000
+MAX_PNG_TEXT = 32 * 2**20  # bytes of one chunk, unpacked. A ComfyUI workflow can pass Pillow's own limit
+
+
+class UnreadableImage(InputError):
+    def __init__(self, source: str | Path, reason: str) -> None:
+        super().__init__(f"Cannot read the image {source}: {reason}.")
+        self.reason = reason
 
 
 def is_image(path: Path) -> bool:
@@ -39,73 +63,67 @@ def pictures_under(folder: Path) -> list[Path]:
     return [path for path in images_under(folder) if "report" not in path.relative_to(folder).parts[:-1]]
 
 
+def each_source(sources: Images) -> list[Path | Image.Image]:
+    """Paths and pictures. An array gives a picture for each that it holds."""
+    if isinstance(sources, str | Path | Image.Image):
+        return [sources if isinstance(sources, Image.Image) else Path(sources)]
+    if isinstance(sources, ArrayLike) and np.ndim(sources) != 1:  # one of a single dimension holds paths
+        return [*array_pictures(sources)]
+    if isinstance(sources, Iterable) and not isinstance(sources, bytes):
+        return [each for source in sources for each in each_source(source)]
+    raise InputError(f"A {type(sources).__name__} is not a picture. Give a path, a PIL image, an array or a tensor.")
+
+
 def list_images(sources: Images) -> list[Path | Image.Image]:
     """Replace each folder by its images, sorted by name. If it has none of its own, take those of its sub-folders."""
     listed: list[Path | Image.Image] = []
-    for source in [sources] if isinstance(sources, str | Path | Image.Image) else sources:
-        if isinstance(source, Image.Image):
+    for source in each_source(sources):
+        if isinstance(source, Image.Image) or not source.is_dir():
             listed.append(source)
-        elif not Path(source).is_dir():
-            listed.append(Path(source))
-        elif inside := sorted(filter(is_image, Path(source).iterdir())) or pictures_under(Path(source)):
+        elif inside := sorted(filter(is_image, source.iterdir())) or pictures_under(source):
             listed += inside
         else:
             raise InputError(f"The folder {source} holds no images.")
     return listed
 
 
-def images_by_class(folder: Path, vocabulary: Vocabulary) -> dict[int | None, list[Path]]:
-    """The images in each class's sub-folder or, if there is none, those in `folder` itself under None."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder.")
-    found: dict[int | None, list[Path]] = {}
-    by_file_name = {safe_name(name): name for name in vocabulary.classes}  # not every name can be a folder's
-    for inner in sorted(folder.iterdir()):
-        ours = inner.name == "report" and inner.name not in by_file_name  # where the commands put their figures
-        if inner.is_dir() and inner.name[0] != "." and not ours and (images := _in_number_order(inner)):
-            try:
-                found.setdefault(vocabulary.class_index(by_file_name.get(inner.name, inner.name)), []).extend(images)
-            except InputError as error:
-                raise InputError(f"The folder {inner} is not named after a class. {error}") from error
-    loose = _in_number_order(folder)
-    if found and loose:
-        raise InputError(f"{loose[0]} is in no class's sub-folder. Move it into one, or away.")
-    if not (found or loose):
-        raise InputError(f"The folder {folder} holds no images.")
-    return found or {None: loose}
-
-
-def _in_number_order(folder: Path) -> list[Path]:
-    """2.png comes before 10.png."""
-    return sorted(filter(is_image, folder.iterdir()), key=lambda x: re.sub(r"\d+", lambda n: n[0].zfill(20), x.name))
-
-
 def read_image(source: Source, background: str = "white") -> Image.Image:
     """Upright 8-bit sRGB, as a viewer shows it: transparent parts take the colour `background`."""
+    with open_image(source) as image:
+        return _as_shown(image, background)
+
+
+@contextlib.contextmanager
+def open_image(source: Source) -> Iterator[Image.Image]:
+    """The picture as it is stored. A failure to decode it inside the block is an `UnreadableImage`."""
     if isinstance(source, Image.Image):
-        return _as_shown(source, background)
-    too_large = f"The image {source} is over the limit of {MAX_PIXELS // 10**6} megapixels."
+        yield source
+        return
+    _extend_pillow()
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
-            if image.width * image.height <= MAX_PIXELS:
-                return _as_shown(image, background)
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
     except Image.DecompressionBombError:
-        pass
-    except (OSError, SyntaxError, ValueError) as error:
+        raise UnreadableImage(source, f"it is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         reason = "it is not a picture" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
-        raise InputError(f"Cannot read the image {source}: {getattr(error, 'strerror', None) or reason}.") from error
-    raise InputError(too_large)
+        raise UnreadableImage(source, getattr(error, "strerror", None) or reason) from error
+
+
+@functools.cache
+def _extend_pillow() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, MAX_PNG_TEXT)
 
 
 def stored_size(source: Source) -> tuple[int, int]:
     """Width and height, from the file's header alone, and so before any EXIF turn."""
-    if isinstance(source, Image.Image):
-        return source.size
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
-            return image.size
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        return read_image(source).size  # names the cause
+    with open_image(source) as image:
+        return image.size
 
 
 def _as_shown(image: Image.Image, background: str) -> Image.Image:
@@ -127,11 +145,20 @@ def _as_shown(image: Image.Image, background: str) -> Image.Image:
     return image
 
 
-def read_mask(source: Source) -> Bool[np.ndarray, "rows columns"]:
-    """White marks the pixels to change. Transparent pixels count as black."""
-    mask = np.asarray(read_image(source, background="black").convert("L")) >= 128
+def read_mask(source: Source | ArrayLike, pictures: Iterable[Source] = ()) -> Bool[np.ndarray, "rows columns"]:
+    """The pixels to change: the white ones, the hole in a picture, or strokes on a clear ground.
+
+    `pictures` are those that the mask is for.
+    """
+    if len(given := each_source(source)) != 1:
+        raise InputError(f"There are {len(given)} masks. Give one, for all the images.")
+    with open_image(given[0]) as image:
+        mask = np.asarray(_as_shown(image, "black").convert("L")) >= 128
+        rgba = np.asarray(ImageOps.exif_transpose(image).convert("RGBA"))
+    if (rgba[..., 3] < 128).any():
+        mask = marked_pixels(rgba, map(read_image, pictures))
     if mask.all() or not mask.any():
-        name = "The mask" if isinstance(source, Image.Image) else f"The mask {source}"
+        name = "The mask" if isinstance(given[0], Image.Image) else f"The mask {source}"
         state = "full: it is white everywhere" if mask.all() else "empty: it has no white pixel"
         raise InputError(f"{name} is {state}. Paint the part to change in white, and the rest in black.")
     return mask

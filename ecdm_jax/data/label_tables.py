@@ -10,8 +10,8 @@ from jaxtyping import Bool
 
 from ecdm_jax.concepts import Labels, Vocabulary, fold
 from ecdm_jax.data.columns import LABELLED_BY, labels_for_words, matching_columns, model_cells, read_concepts
-from ecdm_jax.data.folder import IMAGE_COLUMNS, rows_by_file
 from ecdm_jax.data.images import images_under
+from ecdm_jax.data.joining import IMAGE_COLUMNS, rows_by_file
 from ecdm_jax.data.tables import Table, read_table
 from ecdm_jax.errors import InputError
 

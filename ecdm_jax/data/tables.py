@@ -16,6 +16,7 @@ from ecdm_jax.errors import InputError, first_line, unknown_name
 
 Row = tuple[int, list[str]]
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 HEADER_WITHIN = 50  # rows; above the header there may be a title and notes
 RENAME = "If yours has another name, give it with --data.image-column or --data.class-column."
 

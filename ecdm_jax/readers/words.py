@@ -54,7 +54,7 @@ class Words:
         self._terms = list(dict.fromkeys(term for phrase in self.phrases for term in phrase if term))
         prompts = [self._prompts(term) for term in self._terms]
         texts = list(dict.fromkeys(text for each in prompts for *pair, _ in each for text in pair))
-        embedded = dict(zip(texts, text_embeddings(encoder, texts), strict=True))
+        embedded = dict(zip(texts, text_embeddings(encoder, texts), strict=True)) if texts else {}
         self._directions = np.array([np.mean([embedded[a] - embedded[b] for a, b, _ in x], axis=0) for x in prompts])
         self._thresholds = np.array([np.mean([threshold for *_, threshold in each]) for each in prompts])
 
@@ -70,6 +70,8 @@ class Words:
 
     def __call__(self, embeddings: Embeddings) -> Probabilities:
         """These rank pictures well for plain things, but they are not calibrated."""
+        if not self.phrases:
+            return np.zeros((len(embeddings), 0))
         scores = dict(zip(self._terms, (embeddings @ self._directions.T - self._thresholds).T, strict=True))
         present = {term: expit(SHARPNESS * score) for term, score in scores.items()}
         probabilities = np.ones((len(embeddings), len(self.phrases)))

@@ -1,19 +1,21 @@
 """audit.html: the answer, each finding with its pictures, the map, and how it was all measured."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ecdm_jax.audit.readings import Group, Readings
-from ecdm_jax.audit.results import Audit, Rate
+from ecdm_jax.audit.results import Audit, Discovery, Rate
 from ecdm_jax.audit.variety import rivals_of
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.report import audit_tables, checks, pages, sentences
 from ecdm_jax.report.corrections import Correction
 
 ILLUSTRATED, PICTURES = 24, 4  # findings that get pictures, and how many on each side
-LISTED = 600  # rates in the page's table. audit.csv has them all
+LISTED, MAPPED = 600, 400  # rates in the page's table, and classes in its map. audit.csv has them all
+DISCOVERIES = 48  # that a page shows
 
 
 class Figure(NamedTuple):
@@ -25,11 +27,11 @@ class Figure(NamedTuple):
 def render(audit: Audit, corrections: list[Correction]) -> bytes:
     lines = sentences.finding_lines(audit)
     findings = [(line, _sides(audit, line.lead) if place < ILLUSTRATED else {}) for place, line in enumerate(lines)]
-    by_class: dict[str, list[Rate]] = {}
+    by_class: dict[str, dict[str, Rate]] = {}
     for rate in audit.rates:
-        by_class.setdefault(sentences.class_title(audit, rate.class_name), []).append(rate)
+        by_class.setdefault(sentences.class_title(audit, rate.class_name), {})[rate.concept] = rate
     content: dict[str, Any] = {"note": None, "examples": {}, "skipped": audit.skipped}
-    if "run" not in audit.settings:
+    if "run" not in audit.settings and audit.rates:
         content = checks.page_content(audit.samples)
     return pages.render(
         "audit",
@@ -38,13 +40,22 @@ def render(audit: Audit, corrections: list[Correction]) -> bytes:
         say=sentences,
         findings=[each for each in findings if each[0].lead.change != "improved"],
         improvements=[each for each in findings if each[0].lead.change == "improved"],
-        by_class=by_class,
+        by_class=dict(itertools.islice(by_class.items(), MAPPED)),
+        unmapped=max(len(by_class) - MAPPED, 0),
+        discoveries=[_illustrated(audit, found) for found in (audit.discovered or [])[:DISCOVERIES]],
+        adherence=audit_tables.adherence(audit),
         corrections=corrections,
-        rates=audit_tables.every_rate(audit) if len(audit.rates) <= LISTED else None,
+        rates=audit_tables.every_rate(audit) if 0 < len(audit.rates) <= LISTED else None,
         reader=audit_tables.reader_accuracy(audit),
         settings=audit_tables.settings(audit),
         **{name: content[name] for name in ("note", "examples", "skipped")},
     )
+
+
+def _illustrated(audit: Audit, found: Discovery) -> tuple[sentences.Line, Mapping[str, list[Figure]]]:
+    sides = {"The pictures that fit it best": found.examples, "Typical pictures of the other side": found.contrast}
+    figures = {title: [Figure(picture, "", name) for name, picture in x.items()] for title, x in sides.items()}
+    return sentences.Line([], sentences.discovery_line(audit, found)), figures
 
 
 def _sides(audit: Audit, rate: Rate) -> Mapping[str, list[Figure]]:
@@ -56,9 +67,9 @@ def _sides(audit: Audit, rate: Rate) -> Mapping[str, list[Figure]]:
         return {"": _figures(ours, rows, rate.concept)}
     their_rows = _rows(theirs, group, rate.concept, present=rate.gap < 0)
     if rate.paired:
-        by_seed = {theirs.plan.entries[row].index: row for row in their_rows}
-        rows = [row for row in rows if ours.plan.entries[row].index in by_seed]
-        their_rows = [by_seed[ours.plan.entries[row].index] for row in rows]
+        by_seed = {theirs.plan.entries[row].noise: row for row in their_rows}
+        rows = [row for row in rows if ours.plan.entries[row].noise in by_seed]
+        their_rows = [by_seed[ours.plan.entries[row].noise] for row in rows]
     return {
         f"Before: {theirs.plan.source}": _figures(theirs, their_rows, rate.concept),
         f"After: {ours.plan.source}": _figures(ours, rows, rate.concept),

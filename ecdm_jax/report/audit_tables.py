@@ -6,16 +6,42 @@ from ecdm_jax.audit.results import Audit, Rate
 from ecdm_jax.report.sentences import class_title, expected, percent, with_interval
 from ecdm_jax.report.tables import SIDE_BY_SIDE, Table
 
+MOST_ROWS = 400  # in the terminal
 
-def shares(audit: Audit) -> Table:
-    """A row for each class, or for each pair where there are too many concepts to fit side by side."""
+
+def shares(audit: Audit) -> Table | None:
+    """A row for each class, or for each pair where the concepts do not fit side by side."""
+    if not (rates := audit.rates):
+        return None
     title, width = "The share of pictures that show each concept, with its 95% interval", len(audit.reader)
-    if width > SIDE_BY_SIDE:
-        rows = ((rate.class_name, rate.concept, rate.count, with_interval(rate)) for rate in audit.rates)
-        return Table.of(title, ("class", "concept", "pictures", "share"), rows)
-    by_class = (audit.rates[start : start + width] for start in range(0, len(audit.rates), width))
-    lines = ((rates[0].class_name, rates[0].count, *map(with_interval, rates)) for rates in by_class)
-    return Table.of(title, ("class", "pictures", *audit.reader), lines)
+    if audit.adherence:
+        title = "The share of pictures that show a concept when their prompt names it, with its 95% interval"
+    if width > SIDE_BY_SIDE or audit.adherence:
+        header: tuple[str, ...] = ("class", "concept", "pictures", "share")
+        rows: list[tuple[Any, ...]] = [
+            (rate.class_name, rate.concept, rate.count, with_interval(rate)) for rate in rates
+        ]
+    else:
+        header, by_class = (
+            ("class", "pictures", *audit.reader),
+            (rates[i : i + width] for i in range(0, len(rates), width)),
+        )
+        rows = [(each[0].class_name, each[0].count, *map(with_interval, each)) for each in by_class]
+    if len(rows) > MOST_ROWS:
+        title += f" (the first {MOST_ROWS} of {len(rows):,} rows; audit.csv has them all)"
+    return Table.of(title, header, rows[:MOST_ROWS])
+
+
+def adherence(audit: Audit) -> Table | None:
+    def cell(rate: float, interval: tuple[float, ...]) -> str:
+        return f"{percent(rate)} ({' to '.join(map(percent, interval))})"
+
+    rows = [
+        (x.class_name or "all", x.count, cell(x.each, x.each_interval), cell(x.all, x.all_interval), percent(x.unasked))
+        for x in audit.as_asked[:MOST_ROWS]
+    ]
+    header = ("class", "pictures", "each named concept", "all of a prompt's", "a concept that is not named")
+    return Table.of("How often the reader sees what the prompts name", header, rows) if rows else None
 
 
 def every_rate(audit: Audit) -> Table:
@@ -66,6 +92,7 @@ def settings(audit: Audit) -> Table:
     sources = dict.fromkeys(rate.expected_from for rate in audit.rates if rate.expected_from)
     names = {"run": "the run", "prompt": "the prompts", "table": given["expect"], "reference": given["expect"]}
     rows += [
+        ("grouped by", given.get("group_by")),
         ("run", given.get("run")),
         ("reader", f"method {audit.method}, variant {audit.variant}"),
         ("encoders", ", ".join(given.get("encoders", ()))),
@@ -80,8 +107,8 @@ def settings(audit: Audit) -> Table:
 
 
 def _drawing(given: dict[str, Any]) -> list[tuple[str, Any]]:
+    prompts = [(f"prompt for {name}", prompt) for name, prompt in given["prompts"].items() if prompt != name]
     if "seed" not in given:
-        return []
+        return prompts
     sampler = "{sampler}, {steps} steps, guidance {guidance:g}, eta {eta:g}, {size[1]} by {size[0]} px, seed {seed}"
-    prompts = [(f"prompt for {name}", prompt) for name, prompt in given["prompts"].items()]
     return [("sampler", sampler.format(**given)), *prompts, ("negative prompt", given["negative_prompt"])]

@@ -5,7 +5,7 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from ecdm_jax.audit.results import Audit
+from ecdm_jax.audit.results import Audit, Discovery
 from ecdm_jax.report import audit_page, ci, verify
 from ecdm_jax.report.corrections import planned_corrections
 from ecdm_jax.report.records import record
@@ -13,7 +13,7 @@ from ecdm_jax.runtime.outputs import csv_bytes, json_bytes, png_bytes
 from ecdm_jax.runtime.storage import write_bytes
 
 RESULTS = ("audit.html", "audit.md", "audit.csv", "audit.png", "verify.html", "audit.json")
-AUDIT_FIELDS = ("method", "variant", "adherence", "steps", "guidance", "margin", "strict", "settings", "notes")
+AUDIT_FIELDS = ("method", "variant", "steps", "guidance", "margin", "strict", "settings", "notes")
 SAMPLE_FIELDS = (
     "class",
     "prompt",
@@ -29,7 +29,8 @@ SAMPLE_FIELDS = (
 
 def summary(audit: Audit) -> dict[str, Any]:
     """What `--json` prints. Paths are relative, so that the folder can move and be shared."""
-    names = [entry.name for entry in audit._readings.plan.entries]
+    skipped = [(x.name, y.abstained) for x, y in zip(audit._readings.plan.entries, audit.samples, strict=True)]
+    skipped += [(each.image, each.reason) for each in audit.set_aside]
     return {
         "status": audit.status,
         **{
@@ -39,14 +40,21 @@ def summary(audit: Audit) -> dict[str, Any]:
         "model": audit._readings.plan.source,
         "against": audit._against and audit._against.plan.source,
         **{name: getattr(audit, name) for name in AUDIT_FIELDS},
+        "adherence": audit.adherence and _adherence(audit),
         "reader": {name: dataclasses.asdict(accuracy) for name, accuracy in audit.reader.items()},
         "rates": list(map(record, audit.rates)),
-        "skipped": [
-            {"image": name, "reason": sample.abstained}
-            for name, sample in zip(names, audit.samples, strict=True)
-            if sample.abstained
-        ],
+        "skipped": [{"image": image, "reason": reason} for image, reason in skipped if reason],
+        **({} if audit.discovered is None else {"discovered": list(map(_discovery, audit.discovered))}),
     }
+
+
+def _adherence(audit: Audit) -> dict[str, Any]:
+    totals = [record(each) | {"instead": list(map(vars, each.instead))} for each in audit.as_asked]
+    return (totals[0] if totals else {"each": None, "all": None}) | {"classes": totals[1:]}
+
+
+def _discovery(found: Discovery) -> dict[str, Any]:
+    return record(found) | {"examples": list(found.examples), "contrast": list(found.contrast)}
 
 
 def write_audit(audit: Audit, folder: Path) -> Path | None:
@@ -58,12 +66,12 @@ def write_audit(audit: Audit, folder: Path) -> Path | None:
     document, path = json_bytes(summary(audit) | {"images": images}), folder / "audit.json"
     earlier = None if path.exists() and path.read_bytes() == document else _move_aside(folder)
     write_bytes(path, document)
-    rates = list(map(record, audit.rates))
-    write_bytes(folder / "audit.csv", csv_bytes([list(rates[0]), *(list(rate.values()) for rate in rates)]))
     write_bytes(folder / "audit.md", ci.summary(audit))
-    if not (folder / "verify.csv").exists():  # it may hold a person's answers
-        write_bytes(folder / "verify.csv", verify.table(audit))
-    write_bytes(folder / "verify.html", verify.page(audit, folder))
+    if rates := list(map(record, audit.rates)):
+        write_bytes(folder / "audit.csv", csv_bytes([list(rates[0]), *(list(rate.values()) for rate in rates)]))
+        if not (folder / "verify.csv").exists():  # it may hold a person's answers
+            write_bytes(folder / "verify.csv", verify.table(audit))
+        write_bytes(folder / "verify.html", verify.page(audit, folder))
     write_page(audit, folder)
     if "run" in audit.settings:
         from ecdm_jax.report import figures

@@ -14,7 +14,9 @@ MOST_LINES = 20  # under one heading of the summary
 
 def summary(audit: Audit) -> bytes:
     blocks = [f"## {markdown_text(sentences.headline(audit))}", markdown_text(sentences.scope(audit))]
-    for heading, lines in (sentences.sections(audit) | {"Notes": audit.notes}).items():
+    for heading, lines in (
+        sentences.sections(audit) | {"Set aside": sentences.set_aside_lines(audit), "Notes": audit.notes}
+    ).items():
         more = [f"And {len(lines) - MOST_LINES} more, in audit.html."] * (len(lines) > MOST_LINES)
         if lines:
             blocks += [f"### {heading}", "\n".join(f"- {markdown_text(line)}" for line in lines[:MOST_LINES] + more)]

@@ -1,10 +1,14 @@
 """An audit's result in words, for the terminal, the page and the CI summaries. Every rate is a percentage."""
 
 import dataclasses
+import re
 from collections.abc import Iterable
 
-from ecdm_jax.audit.results import Audit, Rate
+from ecdm_jax.audit.readings import SetAside
+from ecdm_jax.audit.results import Audit, Discovery, Rate
 
+GROUPINGS = {"folder": ", grouped by sub-folder", "none": ""}
+MOST_NAMED = 3  # of the files that were set aside for one reason
 BASES = {"checks": "your checks", "record": "the reader's record on other images", "words": "words alone"}
 
 
@@ -37,7 +41,13 @@ def plural(count: int, noun: str) -> str:
 
 
 def class_title(audit: Audit, class_name: str | None) -> str:
-    return class_name or ("Asked by name" if audit.adherence else "Pictures in no class")
+    return class_name or (
+        "Asked by name"
+        if audit.adherence
+        else "Pictures in no class"
+        if audit._readings.plan.groups[1:]
+        else "All pictures"
+    )
 
 
 def headline(audit: Audit) -> str:
@@ -53,6 +63,9 @@ def headline(audit: Audit) -> str:
     if undecided:
         names = ", ".join(undecided[:3]) + (f" and {len(undecided) - 3} more" if len(undecided) > 3 else "")
         parts.insert(len(parts) * (audit.status == "failed"), f"cannot tell for {names}")
+    if audit.status == "measured" and audit.discovered is not None:
+        count = plural(len(audit.discovered), "difference")
+        return f"Measured: {count} discovered. Nothing was expected, so there is no verdict."
     if audit.status == "measured":
         return "Measured: nothing was expected of these pictures, so there is no verdict."
     if audit.status == "passed":
@@ -67,14 +80,16 @@ def scope(audit: Audit) -> str:
     """What was read, and what the rates rest on."""
     read, tested = len(audit.samples) - len(audit.skipped), sum(rate.verdict != "measured" for rate in audit.rates)
     text = f"{plural(read, 'picture')} from {audit._readings.plan.source}"
+    if key := audit.settings.get("group_by"):
+        text += GROUPINGS.get(key, f", grouped by {key}")
     if audit._against:
-        pairing = "paired by seed" if all(rate.paired for rate in audit.rates) else "not paired"
-        text += f", against {audit._against.plan.source} ({pairing})"
+        pairing = " (paired by seed)" if all(rate.paired for rate in audit.rates) else " (not paired)"
+        text += f", against {audit._against.plan.source}{pairing if audit.rates else ''}"
     if tested:
         text += f"; {tested:,} of {plural(len(audit.rates), 'rate')} tested, with a margin of {percent(audit.margin)}"
     counts = {words: sum(rate.basis == basis for rate in audit.rates) for basis, words in BASES.items()}
     bases = [words + f" ({count:,})" * (count < len(audit.rates)) for words, count in counts.items() if count]
-    return f"{text}. The rates rest on {' and '.join(bases)}."
+    return f"{text}. The rates rest on {' and '.join(bases)}." if bases else f"{text}."
 
 
 def finding_lines(audit: Audit) -> list[Line]:
@@ -102,6 +117,41 @@ def undecided_lines(audit: Audit) -> list[str]:
     return [f"{class_title(audit, each.class_name)}: {each.reason}" for each in audit.undecided]
 
 
+def discovery_line(audit: Audit, found: Discovery) -> str:
+    if audit._against:
+        sides = [audit._readings.plan.source, audit._against.plan.source][:: 1 if found.more_in == "images" else -1]
+        where = f"more in {sides[0]} than in {sides[1]}"
+    else:
+        where = f"{'more' if found.more_in == 'images' else 'less'} than in the other classes"
+    similar = f" Similar: {', '.join(found.similar)}." if found.similar else ""
+    title = f"{found.class_name}: " if found.class_name else ""
+    return f'{title}"{found.phrase}", {where} (AUROC {found.auroc:.2f}).{similar}'
+
+
+def substitute_lines(audit: Audit) -> list[str]:
+    return [
+        f"{totals.class_name}: " * bool(totals.class_name)
+        + f"Asked for {x.asked}, got {x.drawn} in {x.count} of the {x.missing} pictures that lack it."
+        for totals in audit.as_asked[1:] or audit.as_asked
+        for x in sorted(totals.instead, key=lambda x: -x.count)
+    ]
+
+
+def set_aside_lines(audit: Audit) -> list[str]:
+    """A line for each kind of reason, with its first few files."""
+    kinds: dict[str, list[SetAside]] = {}
+    for each in audit.set_aside:
+        kinds.setdefault(re.split(" of |: ", each.reason)[0], []).append(each)
+
+    def line(files: list[SetAside]) -> str:
+        more = f" and {len(files) - MOST_NAMED:,} more" if len(files) > MOST_NAMED else ""
+        return (
+            f"{plural(len(files), 'file')}: " + ", ".join(f"{x.image} ({x.reason})" for x in files[:MOST_NAMED]) + more
+        )
+
+    return [line(files) for files in kinds.values()]
+
+
 def sections(audit: Audit) -> dict[str, list[str]]:
     """The sentences below the headline, by their heading. What decides the status comes first."""
     lines = finding_lines(audit)
@@ -110,6 +160,8 @@ def sections(audit: Audit) -> dict[str, list[str]]:
         "Undecided": undecided_lines(audit),
         "Improvements": [line.text for line in lines if line.lead.change == "improved"],
         variety_heading(audit): [line.text for line in narrowed_lines(audit)],
+        "What came instead": substitute_lines(audit),
+        "Discovered": [discovery_line(audit, found) for found in audit.discovered or ()],
     }
     return {heading: texts for heading, texts in found.items() if texts}
 
@@ -153,7 +205,10 @@ def _fault(audit: Audit, rates: list[Rate]) -> str:
 def _adherence(audit: Audit, rates: list[Rate]) -> str:
     (rate,) = rates
     otherwise = f", and otherwise mostly {rate.instead}" if rate.instead else ""
-    return f"Asked for {rate.concept}, got it in {with_interval(rate)} of the pictures{otherwise}."
+    return (
+        f"{rate.class_name}: " * bool(rate.class_name)
+        + f"Asked for {rate.concept}, got it in {with_interval(rate)} of the pictures{otherwise}."
+    )
 
 
 def _change(audit: Audit, rates: list[Rate]) -> str:

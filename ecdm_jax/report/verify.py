@@ -15,7 +15,7 @@ from ecdm_jax.report import pages
 from ecdm_jax.report.sentences import class_title
 from ecdm_jax.runtime.outputs import csv_bytes
 
-NOT_IN_BROWSERS = {".tif", ".tiff", ".ppm"}
+NOT_IN_BROWSERS = {".tif", ".tiff", ".ppm", ".heic", ".heif"}
 
 
 def table(audit: Audit) -> bytes:
@@ -28,14 +28,17 @@ def page(audit: Audit, folder: Path) -> bytes:
 
     def picture(readings: Readings, row: int) -> dict[str, Any]:
         entry, path = readings.plan.entries[row], Path(str(readings.pictures[row]))
-        group, answers = readings.plan.groups[entry.group], () if readings.checks is None else readings.checks[row]
+        groups, answers = (
+            [readings.plan.groups[group] for group in entry.groups],
+            () if readings.checks is None else readings.checks[row],
+        )
         link = quote(os.fsencode(Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()))
         return {
             "name": entry.name,
             "id": entry.id,
             "src": pages.inline(path, 768) if path.suffix.lower() in NOT_IN_BROWSERS else link,
-            "class": class_title(audit, group.class_name),
-            "asked": group.asked,
+            "class": class_title(audit, groups[0].class_name),
+            "asked": [group.asked for group in groups if group.asked],
             "answers": {k: int(answer) for k, answer in enumerate(answers) if not np.isnan(answer)},
         }
 

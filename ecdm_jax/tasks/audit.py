@@ -4,12 +4,14 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from ecdm_jax.audit.functions import Draw, Drawing, function_pictures
+from ecdm_jax.audit.grouping import FOLDER, Selection
 from ecdm_jax.audit.readings import Entry, Group, Plan
-from ecdm_jax.audit.sources import Source, file_entries
+from ecdm_jax.audit.sources import Source, folder_pictures, picture_name
 from ecdm_jax.config.data import concept_prompt
-from ecdm_jax.data.images import images_by_class, safe_name
+from ecdm_jax.data.images import safe_name
 from ecdm_jax.diffusion.sampler import check_draws
-from ecdm_jax.errors import InputError
+from ecdm_jax.errors import InputError, unknown_name
 from ecdm_jax.runtime.outputs import shareable_path
 from ecdm_jax.runtime.storage import digest
 from ecdm_jax.tasks.common.inspection import Inspection
@@ -27,10 +29,27 @@ class Scope:
     count: int
     adherence: bool
 
+    @classmethod
+    def like(cls, plan: Plan) -> "Scope":
+        """For a model to set against a folder: as many images of each class as its largest has."""
+        if plan.adherence:
+            raise InputError("With --images and --adherence, compare with another folder: give --against-images.")
+        return cls([str(group.class_name) for group in plan.groups], max(map(len, plan.members)), False)
 
-def drawn_pictures(inspection: Inspection, scope: Scope, seed: int, folder: str = "images") -> Source:
-    """The inspected model's pictures, which are kept in this sub-folder of the audit."""
+
+def drawn_pictures(
+    inspection: Inspection,
+    scope: Scope,
+    seed: int,
+    folder: str = "images",
+    function: Draw | None = None,
+    out: Path | None = None,
+) -> Source:
+    """The pictures of the inspected model, or of a user's function. They are kept in this sub-folder of the audit."""
     groups = _concept_groups(inspection, scope.classes) if scope.adherence else _class_groups(inspection, scope.classes)
+    if function and out:
+        calls = Drawing(scope.count, seed, inspection.trained.given_batch_size or 1, out)
+        return function_pictures(function, _plan(inspection, "", groups, [], {}), inspection.reader, calls, folder)
     check_draws(len(groups) * scope.count, seed)
     model, sampler = inspection.model, inspection.sampler(seed)
     drawing = {**dataclasses.asdict(sampler.sampling), "seed": seed, "negative_prompt": sampler.negative_prompt}
@@ -38,36 +57,41 @@ def drawn_pictures(inspection: Inspection, scope: Scope, seed: int, folder: str 
     for index in range(len(groups) * scope.count):
         group = groups[index // scope.count]
         key = digest([model_key, drawing, group.prompt, index])[:12]
-        name = _file_name(folder, index, key, group, f"seed{seed}")
+        name = picture_name(folder, index, key, group, f"seed{seed}")
         entries.append(Entry(name, key, index // scope.count, None, group.prompt, seed, index))
     source = " + ".join([shareable_path(model.id), *(shareable_path(str(x)) for x in model.loras), *model.added])
     plan = _plan(inspection, source, groups, entries, drawing | {"size": list(sampler.size)})
     return Source(model.name, plan, inspection.reader, sampler, BATCHES_AT_ONCE * sampler.batch_size)
 
 
-def existing_pictures(inspection: Inspection, scope: Scope, folder: Path) -> Source:
-    """Another generator's pictures, in a sub-folder for each of the run's classes."""
-    vocabulary = inspection.trained.vocabulary
-    if scope.adherence or inspection.model is not inspection.trained.backbone:
-        raise InputError("--images audits pictures that exist: leave out --adherence, --model, --lora and --embedding.")
-    found = images_by_class(folder, vocabulary)
-    if None in found:
-        raise InputError(f"{folder} needs a sub-folder for each class, named after it.")
-    labels = [vocabulary.class_index(name) for name in scope.classes] or [label for label in found if label is not None]
-    if absent := [label for label in labels if label not in found]:
-        raise InputError(f"{folder} has no images of the class {vocabulary.classes[absent[0]]!r}.")
-    groups = _class_groups(inspection, [vocabulary.classes[label] for label in labels])
-    entries = []
-    for index, entry in enumerate(file_entries(folder, [found[label] for label in dict.fromkeys(labels)])):
-        name = _file_name("images", index, entry.id, groups[entry.group], safe_name(Path(entry.name).stem))
-        entries.append(dataclasses.replace(entry, name=name, index=index))
+def existing_pictures(inspection: Inspection, selection: Selection, folder: Path, out: Path | None) -> Source:
+    """Another generator's pictures. Their sub-folders, their prompts or a setting name the run's classes."""
+    if inspection.model is not inspection.trained.backbone:
+        raise InputError("--images audits pictures that exist: leave out --model, --lora and --embedding.")
     sampling = {"steps": inspection.sampling.steps, "guidance": inspection.sampling.guidance}
-    return Source(str(folder), _plan(inspection, shareable_path(folder), groups, entries, sampling), inspection.reader)
+    source = folder_pictures(folder, _plan(inspection, "", [], [], sampling), inspection.reader, selection, out)
+    plan = source.plan
+    groups = plan.groups if selection.adherence else _class_groups(inspection, _run_classes(plan, folder))
+    entries = []
+    for index, entry in enumerate(sorted(plan.entries, key=lambda entry: entry.group)):
+        name = picture_name("images", index, entry.id, groups[entry.group], safe_name(Path(entry.name).stem))
+        entries.append(dataclasses.replace(entry, name=name, index=index))
+    return dataclasses.replace(source, plan=dataclasses.replace(plan, groups=groups, entries=entries))
 
 
-def _file_name(folder: str, index: int, key: str, group: Group, origin: str) -> str:
-    """The key keeps checks of another audit's pictures from passing for checks of these."""
-    return f"{folder}/{index:05d}-{key[:6]}-{safe_name(group.class_name or 'sample')}-{origin}.png"
+def _run_classes(plan: Plan, folder: Path) -> list[str]:
+    key, names = plan.settings["group_by"], [group.class_name for group in plan.groups]
+    if names == [None]:
+        raise InputError(
+            f"{folder} needs a sub-folder for each class, named after it, or prompts that name the classes."
+        )
+    if None in names:
+        loose = next(x.path or x.name for x in plan.entries if names[x.group] is None)
+        raise InputError(f"{loose} is in no class's sub-folder. Move it into one, or away.")
+    for name in (str(name) for name in names if name not in plan.vocabulary.classes):
+        where = f"The folder {folder / name} is not named after" if key == FOLDER else f"The {key} {name!r} is not"
+        raise InputError(f"{where} a class. {unknown_name('class', name, plan.vocabulary.classes)}")
+    return [str(name) for name in names]
 
 
 def _plan(inspection: Inspection, source: str, groups: list[Group], entries: list[Entry], more: dict[str, Any]) -> Plan:

@@ -28,18 +28,25 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-OPTIONS = f"{METHOD} {PROMPTS} {SAMPLING} --images --count --against --against-seed --adherence --strict"
-WITH_ANY_READER = "--classes --against-images --expect --verify --margin"
+OPTIONS = f"{METHOD} {PROMPTS} {SAMPLING} --images --count --against --against-seed --strict"
+WITH_ANY_READER = "--classes --group-by --adherence --discover --against-images --expect --verify --margin"
 DECIDING = {"--expect", "--verify", "--margin", "--strict", "--fail-on-findings", "--junit"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--images", type=Path, metavar="DIR", help="audit existing pictures, in a sub-folder for each class")
+    add("--images", type=Path, metavar="DIR", help="audit a folder of pictures, as any generator's tool left it")
+    add(
+        "--group-by",
+        metavar="KEY",
+        help="what makes a class in --images: prompt, folder, none, or a recorded setting such as model or guidance "
+        "(default: the prompt if every picture has one, and otherwise the sub-folder)",
+    )
     add_flags(parser, WORDS)
     add("--class", dest="classes", **MANY, metavar="NAME", help="audit only this class; may be repeated")
     add("--count", type=int, default=32, metavar="N", help="images to draw of each class (default: 32)")
     add("--adherence", action="store_true", help="test whether a concept appears when the prompt names it")
+    add("--discover", action="store_true", help="name what tells the two sides apart, or each class from the rest")
     add("--against", metavar="MODEL", help="list what has changed from this model, on the same seeds")
     add("--against-seed", type=int, metavar="S", help="another seed for the --against model (default: the same)")
     add("--against-images", type=Path, metavar="DIR", help="list what has changed from these pictures, or this audit")
@@ -67,7 +74,8 @@ def run(arguments: Namespace) -> int:
         result = run_again(arguments)
     else:
         Store(out_folder(arguments)).require_room()
-        result = run_from_words(arguments) if words.given(arguments) else run_with_model(arguments)
+        only_discovers = arguments.discover and arguments.images and not (arguments.run or arguments.against)
+        result = run_from_words(arguments) if only_discovers or words.given(arguments) else run_with_model(arguments)
     if not arguments.fail_on_findings or result.status == "passed":
         return 0
     if result.status == "failed":
@@ -92,7 +100,7 @@ def run_again(arguments: Namespace) -> "Audit":
 
 
 def run_from_words(arguments: Namespace) -> "Audit":
-    reader, out = words.open_reader(arguments, "--class", "--against-images", *DECIDING), out_folder(arguments)
+    reader, out = words.open_reader(arguments, "--class", *WITH_ANY_READER.split(), *DECIDING), out_folder(arguments)
     result = reader.audit(arguments.images, **keywords(arguments, WITH_ANY_READER), out=out)
     report(arguments, result, out)
     if not all(rate.checks for rate in result.rates):
@@ -128,7 +136,8 @@ def report(arguments: Namespace, audit: "Audit", out: Path) -> Path | None:
         print_audit(audit)
     if earlier:
         log.info("The earlier result is now in %s.", earlier)
-    log.info("The report is %s. To check the reader's answers, open %s.", out / "audit.html", out / "verify.html")
+    checking = f" To check the reader's answers, open {out / 'verify.html'}." if audit.rates else ""
+    log.info("The report is %s.%s", out / "audit.html", checking)
     return earlier
 
 
@@ -138,8 +147,11 @@ def print_audit(audit: "Audit") -> None:
     print(f"{sentences.headline(audit)}\n{sentences.scope(audit)}")
     for heading, lines in sentences.sections(audit).items():
         print(f"\n{heading}", *lines, sep="\n  ")
-    if "run" not in audit.settings:
+    tables.show(audit_tables.adherence(audit))
+    if "run" not in audit.settings or (audit.adherence and "group_by" in audit.settings):
         tables.show(audit_tables.shares(audit))
     if "run" not in audit.settings or any(x.verified or x.basis != "labels" for x in audit.reader.values()):
         tables.show(audit_tables.reader_accuracy(audit))
     tables.print_skipped(audit.samples)
+    if lines := sentences.set_aside_lines(audit):
+        print("\nSet aside", *lines, sep="\n  ")

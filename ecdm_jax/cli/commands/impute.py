@@ -13,13 +13,19 @@ OPTIONS = f"--class --prompt --set {SAMPLING}"
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_images(parser, required=True)
-    parser.add_argument("--mask", type=Path, metavar="MASK.png", required=True, help="fill where this picture is white")
+    parser.add_argument(
+        "--mask",
+        type=Path,
+        metavar="MASK.png",
+        required=True,
+        help="fill where this is white, or where the picture itself is transparent",
+    )
     add_flags(parser, f"{OPTIONS} --out {RUN} --json")
 
 
 def run(arguments: Namespace) -> int:
-    mask = read_mask(arguments.mask)
     images, status = readable(arguments.images)
+    mask = read_mask(arguments.mask, images)
     results = open_ecdm(arguments).impute(images, arguments.mask, **keywords(arguments, OPTIONS))
     from ecdm_jax.report import figures
 

@@ -11,9 +11,12 @@ import numpy as np
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.config import Model, Sampling
+from ecdm_jax.config.reading import SIGLIP
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampler import Sampler
-from ecdm_jax.encoders.opening import reopen_encoders
+from ecdm_jax.encoders.opening import open_encoder, reopen_encoders
+from ecdm_jax.encoders.siglip import SiglipImages
+from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.energy.features import EnergyFeatures
 from ecdm_jax.energy.model import ConceptModel, Constants
 from ecdm_jax.errors import InputError, check_loading
@@ -42,7 +45,7 @@ class LoadedRun:
         self.run.require_kind("ecdm")
         self.config = self.run.config.with_paper_inference() if preset else self.run.config
         self.vocabulary = self.run.vocabulary
-        self._backbone_id, self._batch_size = backbone or self.run.backbone["id"], batch_size
+        self._backbone_id, self.given_batch_size = backbone or self.run.backbone["id"], batch_size
         self._loras = tuple(backbone_loras)
         self._encoders = functools.cache(lambda: reopen_encoders(self.run.backbone.get("encoders", ()), encoders))
         stored = self.run.load_step()
@@ -112,12 +115,17 @@ class LoadedRun:
         return EnergyReader(self.vocabulary, self.fitted, *networks, self.run.model_labelled)
 
     @property
+    def siglip(self) -> ImageEncoder:
+        """The one that the run reads with, or else the default."""
+        return next((each for each in self._encoders() if isinstance(each, SiglipImages)), None) or open_encoder(SIGLIP)
+
+    @property
     def size(self) -> tuple[int, int]:
         """Height and width of the training images."""
         return self.backbone.image_size(self.config.data.image_size)
 
     def batch_size(self, size: tuple[int, int] | None = None) -> int:
-        return self._batch_size or self.backbone.batch_size(size or self.size)
+        return self.given_batch_size or self.backbone.batch_size(size or self.size)
 
     def sampling(
         self,

@@ -1,0 +1,180 @@
+"""From a folder's samples to an audit's plan: which class each is in, and what its prompt asks for."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from ecdm_jax.audit.readings import Entry, Group, Plan, SetAside
+from ecdm_jax.concepts import Vocabulary, fold
+from ecdm_jax.data.layout import KnownClasses, folder_classes
+from ecdm_jax.data.mentions import Mentions
+from ecdm_jax.data.metadata.record import Metadata, setting_name
+from ecdm_jax.data.samples import Samples
+from ecdm_jax.errors import InputError, unknown_name
+from ecdm_jax.runtime.outputs import shareable_path
+
+PROMPT, FOLDER, NONE, SIZE = "prompt", "folder", "none", "size"
+SPELLINGS = dict.fromkeys(("sub folder", "subfolder", "directory"), FOLDER)
+WHERE_PROMPTS_ARE = "Prompts are read from a prompts.csv, a .txt beside each picture, or the pictures themselves."
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """What to audit in a folder. With no `classes`, all of them."""
+
+    group_by: str | None = None
+    classes: Sequence[str] = ()
+    adherence: bool = False
+
+
+def plan_samples(base: Plan, samples: Samples, selection: Selection) -> Plan:
+    """`base` supplies the reader, the concepts and, if it has a run, the classes that exist."""
+    known = KnownClasses(base.vocabulary) if "run" in base.settings else None
+    key = _grouping(base, samples, selection)
+    if samples.table_error and (selection.adherence or key not in (FOLDER, NONE)):
+        raise samples.table_error
+    names = class_names(base, samples, key)
+    by_folder = dict(zip(samples.unreadable, _folders(samples, list(samples.unreadable), known), strict=True))
+    usable = [name for name in names if name or key in (FOLDER, NONE)]
+    classes = [*dict.fromkeys([*usable, *filter(None, by_folder.values() if key == FOLDER else ())])]
+    wanted, set_aside, entries = _chosen(classes, selection.classes, known), [], []
+    for file, name in zip(samples.files, names, strict=True):
+        if name is None and key not in (FOLDER, NONE):
+            set_aside.append(SetAside(samples.name(file.path), _why_no_class(file.metadata, key)))
+        elif name in wanted:
+            prompt, seed = file.metadata.prompt, file.metadata.seed
+            entries.append(Entry(samples.name(file.path), file.id, wanted[name], file.path, prompt, seed))
+    if not entries:
+        raise InputError(f"No picture of {samples.folder} has a class when they are grouped by {key}.")
+    for path, cause in samples.unreadable.items():
+        if key != FOLDER or by_folder[path] in (None, *wanted):
+            group = wanted.get(by_folder[path]) if key == FOLDER and not selection.adherence else None
+            set_aside.append(SetAside(samples.name(path), f"unreadable: {cause}", unreadable=True, group=group))
+    set_aside += [SetAside(samples.name(path), kind) for path, kind in samples.extras.items()]
+    set_aside += [
+        SetAside(samples.name(x.path), f"a copy of {samples.name(y.path)}") for x, y in samples.copies.items()
+    ]
+    plan = dataclasses.replace(
+        base,
+        source=shareable_path(samples.folder),
+        vocabulary=base.vocabulary if known else _with_classes(base, classes),
+        groups=[Group(name) for name in wanted],
+        entries=entries,
+        settings=base.settings | {"group_by": key},
+        set_aside=set_aside,
+        notes=_notes(samples, selection, key, names, known),
+    )
+    return by_what_was_asked(plan) if selection.adherence else plan
+
+
+def by_what_was_asked(plan: Plan) -> Plan:
+    """A group for each class and concept, with the pictures whose prompt names that concept."""
+    concepts, mentions = plan.vocabulary.concepts, Mentions(plan.vocabulary.concepts)
+    if not (asked := {prompt: mentions(prompt) for prompt in {entry.prompt for entry in plan.entries} if prompt}):
+        raise InputError(f"--adherence needs the pictures' prompts, and {plan.source} has none. {WHERE_PROMPTS_ARE}")
+    pairs = {
+        (entry.group, concepts.index(name)) for entry in plan.entries for name in asked.get(entry.prompt or "", ())
+    }
+    if not pairs:
+        raise InputError(f"No prompt of {plan.source} names one of the concepts. The first is {min(asked)[:200]!r}.")
+    places = {(group, concepts[k]): place for place, (group, k) in enumerate(sorted(pairs))}
+    entries, set_aside = [], list(plan.set_aside)
+    for entry in plan.entries:
+        if groups := [places[entry.group, name] for name in asked.get(entry.prompt or "", ())]:
+            entries.append(dataclasses.replace(entry, group=groups[0], also_in=tuple(groups[1:])))
+        else:
+            set_aside.append(SetAside(entry.name, "its prompt names no concept" if entry.prompt else "no prompt"))
+    groups_asked = [Group(plan.groups[y].class_name, expected={name: 1.0}, asked=name) for y, name in places]
+    return dataclasses.replace(plan, groups=groups_asked, entries=entries, set_aside=set_aside)
+
+
+def class_names(base: Plan, samples: Samples, key: str) -> list[str | None]:
+    """Each sample's class, in one spelling however the samples differ."""
+    known, files = KnownClasses(base.vocabulary) if "run" in base.settings else None, samples.files
+    if key == FOLDER:
+        names = _folders(samples, [file.path for file in files], known)
+    elif key == PROMPT and known:
+        labels = {x: base.vocabulary.class_in(x) for x in {file.metadata.prompt or "" for file in files}}
+        names = [None if (y := labels[x.metadata.prompt or ""]) is None else base.vocabulary.classes[y] for x in files]
+    elif key == PROMPT:
+        names = [file.metadata.prompt for file in files]
+    else:
+        settings = ({SIZE: "{}x{}".format(*file.size)} | file.metadata.settings for file in files)
+        names = [None if key == NONE else each.get(key) for each in settings]
+        names = [known.named(name) or name if known and name else name for name in names]
+    spellings = {fold(name): name for name in reversed(names) if name}
+    return [name and spellings[fold(name)] for name in names]
+
+
+def _grouping(base: Plan, samples: Samples, selection: Selection) -> str:
+    """With a run, the sub-folders come first if they name its classes."""
+    if selection.group_by is not None:
+        key = SPELLINGS.get(fold(selection.group_by), setting_name(selection.group_by))
+        recorded = {PROMPT, FOLDER, NONE, SIZE}.union(*(file.metadata.settings for file in samples.files))
+        if key not in recorded:
+            hint = f" These pictures can be grouped by: {', '.join(sorted(recorded)[:20])}."
+            raise samples.table_error or InputError(str(unknown_name("setting", selection.group_by, recorded)) + hint)
+        return key
+    if selection.adherence:
+        return NONE
+    if "run" in base.settings and set(class_names(base, samples, FOLDER)) & set(base.vocabulary.classes):
+        return FOLDER
+    if samples.table_error:
+        raise InputError(f"{samples.table_error}\nTo audit without that table, add --group-by folder.")
+    return PROMPT if (any if "run" in base.settings else all)(class_names(base, samples, PROMPT)) else FOLDER
+
+
+def _folders(samples: Samples, paths: list[Path], known: KnownClasses | None) -> list[str | None]:
+    """The other files' folders count too, in telling a class's name from a number of repeats."""
+    every = [*paths, *(file.path for file in samples.files), *samples.unreadable]
+    return (known.of_folders if known else folder_classes)(samples.folder, every)[: len(paths)]
+
+
+def _chosen(classes: list[str | None], asked: Sequence[str], known: KnownClasses | None) -> dict[str | None, int]:
+    names, chosen = {fold(name): name for name in classes if name}, list[str | None]()
+    for name in asked:
+        spelled = known.named(name) if known else None
+        if fold(spelled or name) not in names:
+            error = InputError(f"There are no images of the class {spelled!r}.")
+            raise error if spelled else unknown_name("class", name, names.values())
+        chosen.append(names[fold(spelled or name)])
+    return {name: index for index, name in enumerate(dict.fromkeys(chosen or classes))}
+
+
+def _with_classes(base: Plan, classes: list[str | None]) -> Vocabulary:
+    return dataclasses.replace(
+        base.vocabulary, classes=tuple({fold(x): x for x in reversed(classes) if x}.values())[::-1]
+    )
+
+
+def _why_no_class(metadata: Metadata, key: str) -> str:
+    if key != PROMPT:
+        return f"no {key} is recorded"
+    return "its prompt names no class" if metadata.prompt else ": ".join(filter(None, ["no prompt", metadata.problem]))
+
+
+def _notes(
+    samples: Samples, selection: Selection, key: str, names: list[str | None], known: KnownClasses | None
+) -> list[str]:
+    files, notes = samples.files, []
+    lacking = [file for file in files if not file.metadata.prompt]
+    unclear = [file for file in lacking if file.metadata.problem]
+    if unclear or 0 < len(lacking) < len(files):
+        shown = (unclear or lacking)[:5]
+        named = ", ".join(samples.name(x.path) + f" ({x.metadata.problem})" * bool(x.metadata.problem) for x in shown)
+        more = f" and {len(lacking) - len(shown):,} more" * (len(lacking) > len(shown))
+        notes.append(f"{len(lacking):,} of {len(files):,} pictures have no prompt: {named}{more}.")
+    if key == PROMPT and selection.group_by is None and len(Counter(names)) > max(len(files) / 2, 8):
+        notes.append("Most prompts have one picture, and each prompt is a class. Try --group-by folder, or none.")
+    if key == FOLDER and samples.copies:
+        copies, originals = (
+            _folders(samples, [x.path for x in each], known) for each in zip(*samples.copies.items(), strict=True)
+        )
+        if moved := Counter((a, b) for a, b in zip(copies, originals, strict=True) if a != b):
+            (here, there), count = moved.most_common(1)[0]
+            notes.append(
+                f"{moved.total():,} file(s) are copies of a picture in another class, and count only there. "
+                f"{count:,} of them are in {here or 'no class'}, and count in {there or 'no class'}."
+            )
+    return notes

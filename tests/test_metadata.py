@@ -1,0 +1,142 @@
+"""Prompts and settings, from wherever a tool keeps them, and what a prompt asks for."""
+
+import json
+
+import pytest
+from generators import NEGATIVE, TOOLS, graph, node, png, scene
+
+from ecdm_jax.data.mentions import Mentions
+from ecdm_jax.data.metadata.embedded import parse_text
+from ecdm_jax.data.samples import find_samples
+
+PROMPT = "a café, (red:1.2), (tall:1.1), (old:0.9), 猫"
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_each_tool_gives_the_prompt_and_the_same_settings(tmp_path, tool):
+    TOOLS[tool](scene(0), tmp_path, PROMPT, 12, guidance=4.5)
+    (file,) = find_samples(tmp_path).files
+    settings = file.metadata.settings
+    assert (file.metadata.prompt, file.metadata.seed) == (PROMPT, 12)
+    assert (settings["guidance"], settings["model"]) == ("4.5", "dreamy")
+
+
+def changed(**nodes):
+    """The default graph, whose sampler takes its positive conditioning from the node `new`."""
+    result = graph("a cat", 1) | nodes
+    result["3"]["inputs"]["positive"] = ["new", 0]
+    return result
+
+
+def encoder(text):
+    return node("CLIPTextEncode", text=text, clip=["4", 1])
+
+
+REFINED = graph("a cat", 1) | {
+    "10": node("KSampler", seed=2, positive=["11", 0], negative=["6", 0], latent_image=["3", 0]),
+    "11": encoder("sharp detail"),
+    "8": node("VAEDecode", samples=["10", 0]),
+}
+FLUX = graph("a cat", 1) | {
+    "3": node("SamplerCustomAdvanced", noise=["12", 0], guider=["10", 0], latent_image=["5", 0]),
+    "10": node("BasicGuider", model=["4", 0], conditioning=["11", 0]),
+    "11": node("FluxGuidance", guidance=3.5, conditioning=["7", 0]),
+    "12": node("RandomNoise", noise_seed=1),
+}
+TWO_OUTPUTS = graph("a cat", 1) | {
+    "10": node("KSampler", seed=2, positive=["11", 0], negative=["6", 0], latent_image=["5", 0]),
+    "11": encoder("a dog"),
+    "12": node("SaveImage", filename_prefix="pets/dog", images=["10", 0]),
+}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "name", "prompt"),
+    [
+        (changed(new=node("ControlNetApplyAdvanced", negative=["6", 0], positive=["7", 0])), "a.png", "a cat"),
+        (
+            changed(
+                new=node("ConditioningCombine", conditioning_1=["7", 0], conditioning_2=["x", 0]), x=encoder("snow")
+            ),
+            "a.png",
+            "a cat, snow",
+        ),
+        (changed(new=node("CLIPTextEncodeSDXL", text_g="a fox", text_l="a fox")), "a.png", "a fox"),
+        (changed(new=encoder(["x", 0]), x=node("PrimitiveStringMultiline", value="a hen")), "a.png", "a hen"),
+        (
+            changed(new=encoder(["x", 0]), x=node("StringConcatenate", string_a="a", string_b="hen", delimiter=" ")),
+            "a.png",
+            "a hen",
+        ),
+        (REFINED, "a.png", "a cat"),
+        (FLUX, "a.png", "a cat"),
+        (TWO_OUTPUTS, "dog_00001_.png", "a dog"),
+        (TWO_OUTPUTS, "ComfyUI_00001_.png", "a cat"),
+    ],
+)
+def test_a_graph_is_followed_to_its_prompt(nodes, name, prompt):
+    assert parse_text(json.dumps(nodes), name).prompt == prompt
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        (changed(new=encoder(["x", 0]), x=node("Wildcards", text="__animal__", seed=1)), "the node 'Wildcards'"),
+        (changed(new=node("ConditioningSetArea", conditioning=["new", 0])), "cannot be followed"),
+        (changed(), "cannot be followed"),
+        (TWO_OUTPUTS, "draws from several"),
+        ({"1": node("SaveImage", images=["2", 0]), "2": encoder(NEGATIVE)}, "no sampler"),
+        ({"1": node("KSampler"), "2": [3]}, "damaged"),
+        ({"negative_prompt": NEGATIVE}, "names none"),
+        ('{"prompt": "a cat", "negative_prompt": "a d', "damaged"),
+        ('{"a": ' * 100_000, "damaged"),
+        ("a cat " * 10_000, "over the limit"),
+    ],
+    ids=range(10),
+)
+def test_a_prompt_that_cannot_be_read_is_never_guessed_at(record, cause):
+    found = parse_text(record if isinstance(record, str) else json.dumps(record), "renamed.png")
+    assert (found.prompt, cause in found.problem) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "prompt"),
+    [
+        (f"Negative prompt: {NEGATIVE}\nSteps: 20, Seed: 1, Size: 8x8", None),
+        (f"a cat,\nin snow\nNegative prompt: a dog,\n{NEGATIVE}", "a cat, in snow"),
+        ("a cat\nSteps: 20, Seed: 1\nTemplate: a __pet__\nNegative Template: a dog", "a cat"),
+        ("{red|blue} hat", "{red|blue} hat"),
+        ("a \x1b[31mcat\ud800", "a [31mcat"),
+    ],
+    ids=range(5),
+)
+def test_only_the_positive_prompt_is_taken(text, prompt):
+    assert parse_text(text, "a.png").prompt == prompt
+
+
+def test_a_large_compressed_chunk_is_read(tmp_path):
+    png(scene(0), tmp_path / "a.png", zipped=True, prompt=graph("a cat", 1), workflow="x" * 2_300_000)
+    assert find_samples(tmp_path).files[0].metadata.prompt == "a cat"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "asked"),
+    [
+        ("A man with a red HAT.", ["a man", "a hat"]),
+        ("two men, three dogs and some scarves", ["a man", "a dog", "a scarf"]),
+        ("a man, no hat", ["a man"]),
+        ("a man without a hat or a scarf", ["a man"]),
+        ("a man who isn't wearing a hat, smiling", ["a man", "smiling"]),
+        ("no_hat, hat-free, hatless, that dog", ["a dog"]),
+        ("a man with no hat and a scarf", ["a man", "a scarf"]),
+        ("a man with no hat walking a dog", ["a man", "a dog"]),
+        ("a dog instead of a man", ["a dog"]),
+        ("a hot dog above an orange", ["a hot dog", "an orange"]),
+        ("an orange dog", ["a dog"]),
+        ("a woman with no beard", ["no beard"]),
+        ("(hat:1.3), (dog:-1) <lora:man:1> --no scarf, beard", ["a hat"]),
+    ],
+)
+def test_what_a_prompt_asks_for(prompt, asked):
+    concepts = ["a man", "a hat", "a scarf", "a dog", "a hot dog", "an orange", "smiling", "a beard", "no beard"]
+    assert Mentions(concepts)(prompt) == asked
