@@ -12,11 +12,12 @@ from ecdm_jax.audit.results import Audit
 from ecdm_jax.audit.run import run_audit
 from ecdm_jax.audit.sources import Source as PictureSource
 from ecdm_jax.concepts import Settings
-from ecdm_jax.config import Model
+from ecdm_jax.config import Model, RepairConfig
 from ecdm_jax.data.arrays import ArrayLike
 from ecdm_jax.data.images import Images, Source, list_images, read_mask
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.results import UNLIKELY, Diagnosis, Interpretation, Result
+from ecdm_jax.repair import Repair
 from ecdm_jax.tasks.audit import Scope, drawn_pictures, existing_pictures
 from ecdm_jax.tasks.common.inspection import Inspection
 from ecdm_jax.tasks.common.instruction import Instruction
@@ -24,10 +25,12 @@ from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.tasks.concepts import concepts
 from ecdm_jax.tasks.debug import debug
 from ecdm_jax.tasks.export import export
-from ecdm_jax.tasks.generate import generate
+from ecdm_jax.tasks.generate import generate, generate_from_prompt
 from ecdm_jax.tasks.impute import impute
 from ecdm_jax.tasks.interpret import interpret, with_heat_maps
 from ecdm_jax.tasks.intervene import Options, intervene
+from ecdm_jax.tasks.repair import LORA_FILE, Job, repair
+from ecdm_jax.tasks.repairing.targets import Audited, targets_of_audit, targets_of_wishes
 from ecdm_jax.tasks.results import Generated, Imputation, Intervention
 
 
@@ -113,6 +116,7 @@ class ECDM:
         height: int | None = None,
         width: int | None = None,
         rounds: int = 1,
+        model: str | Model | None = None,
     ) -> list[Generated]:
         """Draw images. Each has its own concepts, sampled from p(c | y), so the images vary as the class does.
 
@@ -123,10 +127,16 @@ class ECDM:
             height: In pixels. By default, the training size.
             width: In pixels. By default, the height.
             rounds: Draw this many times, inferring the concepts again from the last image each time.
+            model: Draw from this model with the plain prompt, and not from concepts, as to look at a repair.
         """
         instruction = Instruction.of(self._trained, class_name, prompt)
         sampling = self._trained.sampling(steps, guidance, eta, sampler)
-        return generate(self._trained, instruction, settings, count, seed, sampling, (height, width), rounds)
+        if model is None:
+            return generate(self._trained, instruction, settings, count, seed, sampling, (height, width), rounds)
+        if settings or rounds != 1:
+            raise InputError("--model and --lora draw from the plain prompt: leave out --set and --rounds.")
+        inspection = Inspection.of(self._trained, sampling, model, "calibrated")
+        return generate_from_prompt(inspection, instruction, count, seed, (height, width))
 
     def interpret(
         self,
@@ -323,6 +333,63 @@ class ECDM:
             scope = scope if images is None else Scope.like(source.plan)
             other = drawn_pictures(theirs, scope, their_seed, "against", function, saved)
         return run_audit(source, other, criteria, saved, trained.siglip if discover else None)
+
+    def repair(
+        self,
+        audit: Audit | str | Path | None = None,
+        *,
+        classes: Sequence[str] = (),
+        prompt: str | None = None,
+        settings: Settings = (),
+        model: str | Model | None = None,
+        keep: Sequence[str] = (),
+        count: int = 32,
+        seed: int | None = None,
+        steps: int | None = None,
+        guidance: float | None = None,
+        prompt_template: str | None = None,
+        negative_prompt: str | None = None,
+        config: RepairConfig | None = None,
+        out: str | Path | None = None,
+    ) -> Repair:
+        """Train a LoRA that mends an audit's findings, and audit the result against the original on new seeds.
+
+        The model, the prompts and the sampler's settings are the audit's, unless they are given.
+
+        Args:
+            audit: An audit, or its folder.
+            classes: Mend only these.
+            prompt: With `settings`: mend this prompt, in place of a class.
+            settings: In place of an audit: the share of the pictures that should show each of these concepts.
+            keep: Prompts to hold as they are, beside the other classes and the empty prompt.
+            count: How many pictures of each prompt prove the repair.
+            seed: Their seed. By default, the one after the audit's.
+            config: How the LoRA is trained.
+            out: The folder to work in. The same call then resumes. By default, a new one in the cache.
+        """
+        audited = None if audit is None else Audited.of(audit)
+        if audited and (settings or prompt is not None):
+            raise InputError("Give an audit, or wishes with --set and --prompt, but not both.")
+        if audited and not audited.findings:
+            return Repair()
+        if audited and model is None and (model := audited.model) is None:
+            raise InputError(f"The audit of {audited.source} records no model to repair. Name it with --model.")
+        was = audited.settings if audited else {}
+        sampling = self._trained.sampling(
+            steps or was.get("steps"), was.get("guidance") if guidance is None else guidance
+        )
+        negative = was.get("negative_prompt", "") if negative_prompt is None else negative_prompt
+        template = prompt_template or was.get("prompt_template")
+        inspection = Inspection.of(self._trained, sampling, model, "calibrated", None, template, negative)
+        if audited:
+            targets = targets_of_audit(inspection, audited, _listed(classes))
+        else:
+            targets = targets_of_wishes(inspection, _listed(classes), prompt, settings)
+        if not targets:
+            return Repair()
+        seed, folder = (was.get("seed", 0) + 1) % 2**31 if seed is None else seed, Path(out or scratch_folder())
+        proof = repair(Job(inspection, targets, _listed(keep), config or RepairConfig(), count, seed), folder)
+        return Repair(lora=folder / LORA_FILE, **vars(proof))
 
     def export(self, folder: str | Path) -> None:
         """Copy the run to a new folder, without the training images that it holds, so that it can be shared.

@@ -83,6 +83,7 @@ class Plan:
     keeps_pictures: bool = False  # in the audit's folder, under their names
     set_aside: list[SetAside] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
+    origin: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # the run and the model, for a repair
 
     @property
     def adherence(self) -> bool:

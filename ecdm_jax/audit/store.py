@@ -49,6 +49,8 @@ class Store:
         del stored["reader"]["vocabulary"]
         for entry in stored["entries"]:
             entry["path"] = entry["path"] and self._relative(entry["path"])
+        for names in stored["origin"].values():
+            names[:] = [f"./{self._relative(Path(name))}" if Path(name).is_absolute() else name for name in names]
         self._write(self._part(plan.id, "plan"), stored)
 
     def saved_reader(self, plan: Plan) -> ReaderSummary | None:
@@ -109,6 +111,8 @@ class Store:
         entries = [Entry(**x | {"path": x["path"] and self.folder / x["path"]}) for x in stored["entries"]]
         parts = {"vocabulary": vocabulary, "groups": [Group(**x) for x in stored["groups"]], "entries": entries}
         parts["set_aside"] = [SetAside(**x) for x in stored.get("set_aside", ())]
+        for names in stored.get("origin", {}).values():
+            names[:] = [str((self.folder / name).resolve()) if name.startswith("./") else name for name in names]
         return Plan(**stored | parts), ReaderSummary(**reader | {"vocabulary": vocabulary, "scores": scores})
 
     @property

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import traverse_util
 from jaxtyping import Float
 
 from ecdm_jax.backbone.clip import TextEncoder, clip_module
@@ -24,9 +25,9 @@ from ecdm_jax.runtime.batching import in_batches
 from ecdm_jax.runtime.storage import array_digest, digest
 from ecdm_jax.weights import files
 from ecdm_jax.weights.loading import Fingerprint, load_params, resolve_precision
-from ecdm_jax.weights.lora import Lora
+from ecdm_jax.weights.lora import Lora, LoraParams, with_lora
 from ecdm_jax.weights.single_file import SingleFile
-from ecdm_jax.weights.tensors import content_digest, folder_tensors
+from ecdm_jax.weights.tensors import content_digest, folder_tensors, parameter_name
 
 log = logging.getLogger(__name__)
 
@@ -154,6 +155,23 @@ class Backbone:
         other.added = added
         other.release("tokenize")
         other.text_encoder = self.text_encoder.replace(added=np.concatenate(list(added.values())))
+        return other
+
+    def with_lora(self, lora: LoraParams) -> "Backbone":
+        """The same networks, with this LoRA merged into the UNet. The layers that it leaves alone are shared."""
+        other = copy.copy(self)
+        other.unet = self.unet.replace(params=with_lora(self.unet.params, lora))
+        return other
+
+    def with_lora_file(self, path: Path) -> "Backbone":
+        """As `with_lora`, for a file of linear layers in kohya's naming. It is read as any user's LoRA is."""
+        lora, params = Lora(path.resolve(), 1.0), traverse_util.flatten_dict(self.unet.params)
+        updates = {name: update for _, name, update in lora.updates({"unet": self.tensors("unet")})}
+        for key, kernel in params.items():
+            if update := updates.get(parameter_name(key)):
+                params[key] = (kernel + update().T).astype(kernel.dtype)
+        other = copy.copy(self)
+        other.loras, other.unet = [*self.loras, lora], self.unet.replace(params=traverse_util.unflatten_dict(params))
         return other
 
     def release(self, *networks: str) -> None:

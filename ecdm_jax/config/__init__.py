@@ -4,6 +4,7 @@ from ecdm_jax.config.data import AWA2, CUB, CelebAHQ, Data, Folder, Sketchbirds
 from ecdm_jax.config.ecbm import Bottleneck, ECBMConfig
 from ecdm_jax.config.ecdm import Calibration, Config, Inference, Method, Model, Sampling
 from ecdm_jax.config.reading import ENCODERS
+from ecdm_jax.config.repair import RepairConfig
 from ecdm_jax.config.training import Optimiser
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Method",
     "Model",
     "Optimiser",
+    "RepairConfig",
     "Sampling",
     "Sketchbirds",
 ]

@@ -65,6 +65,19 @@ class Training:
         return cls(**{name: restored(name, value) for name, value in {**stored, "data": data}.items()})
 
 
+@dataclass(frozen=True)
+class Budget:
+    """All that the training loop reads of a config, for what trains on no data set."""
+
+    steps: int
+    batch_size: int
+    accumulate: int
+    checkpoint_every: int
+    seed: int
+    tensorboard: bool
+    optimiser: Optimiser
+
+
 class Difference(NamedTuple):
     field: str  # with dots, as in its flag
     before: Any

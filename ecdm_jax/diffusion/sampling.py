@@ -1,5 +1,8 @@
 """Sampling by DDIM or DPM-Solver++, and inversion as DDIM's mirror."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
@@ -30,24 +33,38 @@ def sample(
     keys: Key[Array, " batch"] | None = None,
     second_order: Bool[Array, ""] | bool = False,
 ) -> Latents:
-    """Denoise from the first timestep to the last (Eq. 13). `keys` supply the noise that `eta` adds.
+    """Denoise from the first timestep to the last (Eq. 13). `keys` supply the noise that `eta` adds."""
+    return sample_and_record(lambda *x: (denoise(*x), None), schedule, latents, timesteps, eta, keys, second_order)[0]
+
+
+def sample_and_record(
+    denoise: Callable[[Array, Array], tuple[Array, Any]],
+    schedule: Schedule,
+    latents: Latents,
+    timesteps: Timesteps,
+    eta: Float[Array, ""] | float = 0.0,
+    keys: Key[Array, " batch"] | None = None,
+    second_order: Bool[Array, ""] | bool = False,
+) -> tuple[Latents, Any]:
+    """`sample`, with a denoiser that also returns something to record. The records are stacked by step.
 
     `second_order` is DPM-Solver++(2M) (Lu et al., 2022): DDIM's step, with the predicted clean image extrapolated from
     the previous one. The last two steps stay first-order, as their lengths in log SNR differ much from the others'.
     """
     lengths = jnp.diff(jax.scipy.special.logit(schedule.alphas[timesteps]))
 
-    def step(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
+    def step(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], Any]:
         (latents, last_guess), start, end = carry, timesteps[index - 1], timesteps[index]
-        noise, alpha = denoise(latents, start), schedule.alpha(start)
+        (noise, record), alpha = denoise(latents, start), schedule.alpha(start)
         guess = (latents - jnp.sqrt(1 - alpha) * noise) / jnp.sqrt(alpha)
         extrapolates = second_order & (index > 1) & (index < len(timesteps) - 2)
         lead = jnp.where(extrapolates, lengths[index - 1] / (2 * lengths[index - 2]), 0)
         noise -= jnp.sqrt(alpha / (1 - alpha)) * lead * (guess - last_guess)
         fresh = None if keys is None else draw_noise(keys, latents.shape[1:], index)
-        return (schedule.step(latents, noise, start, end, eta, fresh), guess), None
+        return (schedule.step(latents, noise, start, end, eta, fresh), guess), record
 
-    return jax.lax.scan(step, (latents, jnp.zeros_like(latents)), jnp.arange(1, len(timesteps)))[0][0]
+    (clean, _), records = jax.lax.scan(step, (latents, jnp.zeros_like(latents)), jnp.arange(1, len(timesteps)))
+    return clean, records
 
 
 def invert(

@@ -76,6 +76,17 @@ def _sides(audit: Audit, rate: Rate) -> Mapping[str, list[Figure]]:
     }
 
 
+def same_seeds(audit: Audit, class_name: str | None, concept: str | None = None) -> Mapping[str, list[Figure]]:
+    """A random sample of a class on both sides of a comparison that drew the same seeds, whatever the pictures show."""
+    ours, sides = audit._readings, {"Before": audit._against or audit._readings, "After": audit._readings}
+    rows = ours.plan.members[ours.plan.counterpart(Group(class_name)) or 0][:PICTURES]
+    if concept:
+        return {title: _figures(side, rows, concept) for title, side in sides.items()}
+    return {
+        title: [Figure(x.pictures[row], "", x.plan.entries[row].name) for row in rows] for title, x in sides.items()
+    }
+
+
 def _shows(readings: Readings, concept: str) -> np.ndarray:
     """A person's answer, where there is one, and otherwise the reader's."""
     answers = readings.answers(concept)

@@ -95,13 +95,13 @@ def scope(audit: Audit) -> str:
 def finding_lines(audit: Audit) -> list[Line]:
     """Worst first, and improvements last."""
     describe = _change if audit.against else _adherence if audit.adherence else _fault
-    return [Line(rates, describe(audit, rates)) for rates in _by_trait(audit, audit.findings)]
+    return [Line(rates, describe(audit, rates)) for rates in by_trait(audit, audit.findings)]
 
 
 def narrowed_lines(audit: Audit) -> list[Line]:
     """A line for each class."""
     by_class: dict[str | None, list[Rate]] = {}
-    for rates in _by_trait(audit, audit.narrowed):
+    for rates in by_trait(audit, audit.narrowed):
         by_class.setdefault(rates[0].class_name, []).append(min(rates, key=lambda rate: rate.gap))
 
     def loss(rate: Rate) -> str:
@@ -170,7 +170,7 @@ def variety_heading(audit: Audit) -> str:
     return "Lost variety" if audit.strict else "Lost variety, which fails only with --strict"
 
 
-def _by_trait(audit: Audit, rates: Iterable[Rate]) -> list[list[Rate]]:
+def by_trait(audit: Audit, rates: Iterable[Rate]) -> list[list[Rate]]:
     vocabulary = audit._readings.plan.vocabulary
     traits = {vocabulary.concepts[k]: family[0] for family in vocabulary.families for k in family}
     joined: dict[tuple[str | None, int | str], list[Rate]] = {}

@@ -17,9 +17,50 @@ KINDS: dict[str, Any] = {"ecdm": Config, "ecbm": ECBMConfig}
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
+class TrainingFolder:
+    """Where the training loop keeps its checkpoints and its log."""
+
     folder: Path
-    config: Any  # a Config or an ECBMConfig
+    config: Any  # a Config, an ECBMConfig or a Budget
+
+    def _checkpoint(self, name: int | str) -> Path:
+        return (self.folder / "checkpoints" / str(name)).resolve()
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps that have a checkpoint."""
+        names = (path.name for path in (self.folder / "checkpoints").glob("*"))
+        return sorted(int(name) for name in names if name.isdecimal())
+
+    def save_step(self, step: int, arrays: dict[str, Any]) -> None:
+        from ecdm_jax.runtime import checkpoints
+
+        checkpoints.save_step(self._checkpoint(step).parent, step, arrays)
+
+    def load_step(self) -> dict[str, Any]:
+        """The arrays of the newest step."""
+        from ecdm_jax.runtime import checkpoints
+
+        if not (steps := self.steps):
+            raise InputError(f"{self.folder} has no checkpoint yet. Run its train command again to continue it.")
+        earlier = steps[-2] if len(steps) > 1 else 0
+        remedy = f"Move that folder away, and the command that trained it continues from step {earlier}."
+        return checkpoints.load(self._checkpoint(steps[-1]), remedy)
+
+    def log(self, record: Mapping[str, float]) -> None:
+        with (self.folder / "metrics.jsonl").open("a") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def rewind_log(self, step: int) -> None:
+        """Drop what was logged after `step`, as training is about to repeat it."""
+        path = self.folder / "metrics.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []  # a kill can leave the last line unfinished
+        with atomic_write(path) as scratch:
+            scratch.write_text("".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= step))
+
+
+@dataclasses.dataclass(frozen=True)
+class Run(TrainingFolder):
     vocabulary: Vocabulary
     backbone: dict[str, Any]  # its id, its fingerprint, the digests of its LoRAs, and the reader's encoders
     data: dict[str, Any]  # its digest, the size of each split, and the concepts that it cannot tell apart
@@ -62,15 +103,6 @@ class Run:
         with atomic_write(self.folder / "run.json") as scratch:
             scratch.write_text(json.dumps(stored, indent=2) + "\n")
 
-    def _checkpoint(self, name: int | str) -> Path:
-        return (self.folder / "checkpoints" / str(name)).resolve()
-
-    @property
-    def steps(self) -> list[int]:
-        """The steps that have a checkpoint."""
-        names = (path.name for path in (self.folder / "checkpoints").glob("*"))
-        return sorted(int(name) for name in names if name.isdecimal())
-
     @property
     def _calibration(self) -> Path:
         return self._checkpoint(f"calibration-{self.config.steps}")
@@ -85,7 +117,7 @@ class Run:
         from ecdm_jax.runtime import checkpoints
 
         checkpoints.remove(self._checkpoint(f"calibration-{step}"))
-        checkpoints.save_step(self._checkpoint(step).parent, step, arrays)
+        super().save_step(step, arrays)
 
     def save_calibration(self, arrays: dict[str, Any]) -> None:
         from ecdm_jax.runtime import checkpoints
@@ -94,33 +126,12 @@ class Run:
         checkpoints.save(self._calibration, arrays)
         checkpoints.remove(*set(self._calibration.parent.glob("calibration-*")) - {self._calibration})
 
-    def load_step(self) -> dict[str, Any]:
-        """The arrays of the newest step."""
-        from ecdm_jax.runtime import checkpoints
-
-        if not (steps := self.steps):
-            raise InputError(f"{self.folder} has no checkpoint yet. Run its train command again to continue it.")
-        earlier = steps[-2] if len(steps) > 1 else 0
-        remedy = f"Move that folder away, and the run's train command continues from step {earlier}."
-        return checkpoints.load(self._checkpoint(steps[-1]), remedy)
-
     def load_calibration(self) -> dict[str, Any]:
         from ecdm_jax.runtime import checkpoints
 
         if not self.finished:
             raise InputError(f"{self.folder} has not finished training. Run its train command again to finish it.")
         return checkpoints.load(self._calibration, "Move that folder away, and the run's train command rebuilds it.")
-
-    def log(self, record: Mapping[str, float]) -> None:
-        with (self.folder / "metrics.jsonl").open("a") as file:
-            file.write(json.dumps(record) + "\n")
-
-    def rewind_log(self, step: int) -> None:
-        """Drop what was logged after `step`, as training is about to repeat it."""
-        path = self.folder / "metrics.jsonl"
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []  # a kill can leave the last line unfinished
-        with atomic_write(path) as scratch:
-            scratch.write_text("".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= step))
 
 
 def newest_run(kind: str | None = None) -> Path:

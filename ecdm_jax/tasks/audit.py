@@ -8,6 +8,7 @@ from ecdm_jax.audit.functions import Draw, Drawing, function_pictures
 from ecdm_jax.audit.grouping import FOLDER, Selection
 from ecdm_jax.audit.readings import Entry, Group, Plan
 from ecdm_jax.audit.sources import Source, folder_pictures, picture_name
+from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config.data import concept_prompt
 from ecdm_jax.data.images import safe_name
 from ecdm_jax.diffusion.sampler import check_draws
@@ -17,6 +18,8 @@ from ecdm_jax.runtime.storage import digest
 from ecdm_jax.tasks.common.inspection import Inspection
 from ecdm_jax.tasks.common.instruction import Instruction
 from ecdm_jax.tasks.concepts import concepts
+from ecdm_jax.weights.files import canonical_id
+from ecdm_jax.weights.lora import Lora
 
 BATCHES_AT_ONCE = 4  # that each host draws between two saves
 
@@ -46,22 +49,41 @@ def drawn_pictures(
     out: Path | None = None,
 ) -> Source:
     """The pictures of the inspected model, or of a user's function. They are kept in this sub-folder of the audit."""
-    groups = _concept_groups(inspection, scope.classes) if scope.adherence else _class_groups(inspection, scope.classes)
+    groups = _concept_groups(inspection, scope.classes) if scope.adherence else class_groups(inspection, scope.classes)
     if function and out:
         calls = Drawing(scope.count, seed, inspection.trained.given_batch_size or 1, out)
         return function_pictures(function, _plan(inspection, "", groups, [], {}), inspection.reader, calls, folder)
-    check_draws(len(groups) * scope.count, seed)
+    return pictures_of_groups(inspection, groups, scope.count, seed, folder)
+
+
+def pictures_of_groups(inspection: Inspection, groups: list[Group], count: int, seed: int, folder: str) -> Source:
+    check_draws(len(groups) * count, seed)
     model, sampler = inspection.model, inspection.sampler(seed)
     drawing = {**dataclasses.asdict(sampler.sampling), "seed": seed, "negative_prompt": sampler.negative_prompt}
     entries, model_key = [], model.key
-    for index in range(len(groups) * scope.count):
-        group = groups[index // scope.count]
+    for index in range(len(groups) * count):
+        group = groups[index // count]
         key = digest([model_key, drawing, group.prompt, index])[:12]
         name = picture_name(folder, index, key, group, f"seed{seed}")
-        entries.append(Entry(name, key, index // scope.count, None, group.prompt, seed, index))
-    source = " + ".join([shareable_path(model.id), *(shareable_path(str(x)) for x in model.loras), *model.added])
-    plan = _plan(inspection, source, groups, entries, drawing | {"size": list(sampler.size)})
+        entries.append(Entry(name, key, index // count, None, group.prompt, seed, index))
+    plan = _plan(inspection, model_title(model), groups, entries, drawing | {"size": list(sampler.size)})
+    plan = dataclasses.replace(plan, origin=plan.origin | _model_origin(inspection))
     return Source(model.name, plan, inspection.reader, sampler, BATCHES_AT_ONCE * sampler.batch_size)
+
+
+def model_title(model: Backbone) -> str:
+    """With no absolute path."""
+    return " + ".join([shareable_path(model.id), *(shareable_path(str(x)) for x in model.loras), *model.added])
+
+
+def _model_origin(inspection: Inspection) -> dict[str, list[str]]:
+    given = inspection.given
+    return {
+        "model": [inspection.model.id] if given.name else [],
+        "config": [canonical_id(given.config)] if given.config else [],
+        "loras": [str(Lora.parse(text)) for text in given.loras],
+        "embeddings": [str(Path(text).expanduser().resolve()) for text in given.embeddings],
+    }
 
 
 def existing_pictures(inspection: Inspection, selection: Selection, folder: Path, out: Path | None) -> Source:
@@ -71,7 +93,7 @@ def existing_pictures(inspection: Inspection, selection: Selection, folder: Path
     sampling = {"steps": inspection.sampling.steps, "guidance": inspection.sampling.guidance}
     source = folder_pictures(folder, _plan(inspection, "", [], [], sampling), inspection.reader, selection, out)
     plan = source.plan
-    groups = plan.groups if selection.adherence else _class_groups(inspection, _run_classes(plan, folder))
+    groups = plan.groups if selection.adherence else class_groups(inspection, _run_classes(plan, folder))
     entries = []
     for index, entry in enumerate(sorted(plan.entries, key=lambda entry: entry.group)):
         name = picture_name("images", index, entry.id, groups[entry.group], safe_name(Path(entry.name).stem))
@@ -102,13 +124,15 @@ def _plan(inspection: Inspection, source: str, groups: list[Group], entries: lis
         reader_key=inspection.reader.key,
         groups=groups,
         entries=entries,
-        settings={"run": shareable_path(trained.run.folder), "variant": trained.config.variant, **more},
+        settings={"run": shareable_path(trained.run.folder), "variant": trained.config.variant, **more}
+        | ({"prompt_template": inspection.prompt_template} if inspection.prompt_template else {}),
+        origin={"run": [str(trained.run.folder.resolve())]},
         caveats=trained.run.data["caveats"],
         keeps_pictures=True,
     )
 
 
-def _class_groups(inspection: Inspection, class_names: list[str]) -> list[Group]:
+def class_groups(inspection: Inspection, class_names: list[str]) -> list[Group]:
     trained = inspection.trained
     if not trained.vocabulary.classes:
         raise InputError("This run has no classes to audit. Use --adherence, which asks for each concept by name.")

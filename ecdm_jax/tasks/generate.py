@@ -1,5 +1,7 @@
 """p(x, c | y): infer concepts, then draw the image that has them (Sec. 3.3)."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +17,7 @@ from ecdm_jax.energy.inference import Query, minimise
 from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.progress import progress
+from ecdm_jax.tasks.common.inspection import Inspection
 from ecdm_jax.tasks.common.instruction import Instruction, infer, query
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.tasks.results import Generated
@@ -55,6 +58,24 @@ def generate(
             variant=trained.config.variant,
         )
         for index, image in enumerate(sampler.pictures(latents))
+    ]
+
+
+def generate_from_prompt(
+    inspection: Inspection, instruction: Instruction, count: int, seed: int, size: tuple[int | None, int | None]
+) -> list[Generated]:
+    """The inspected model draws from the plain prompt, with no concepts given. Its results hold the reader's."""
+    check_draws(count, seed)
+    trained, sampler = inspection.trained, inspection.sampler(seed, inspection.model.image_size(*size))
+    pictures = sampler.draw([inspection.prompt(instruction)] * count, range(count))
+    shared: dict[str, Any] = {
+        "class_name": instruction.class_name(trained),
+        "seed": seed,
+        "variant": trained.config.variant,
+    }
+    return [
+        Generated(image=pictures[index], concepts=trained.vocabulary.named(seen), index=index, **shared)
+        for index, seen in enumerate(trained.reader.read(pictures).probabilities)
     ]
 
 

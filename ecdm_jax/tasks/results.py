@@ -12,7 +12,7 @@ SWEEP = (0.0, 0.25, 0.5, 0.75, 1.0)  # the values of a swept concept, each of wh
 
 @dataclass(frozen=True, kw_only=True)
 class Generated(Result):
-    """A generated image. `concepts` holds the values that it was drawn with.
+    """A generated image. `concepts` holds the values that it was drawn with or, from a plain prompt, the reader's.
 
     Attributes:
         image: The picture.

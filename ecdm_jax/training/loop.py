@@ -6,7 +6,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ import numpy as np
 from ecdm_jax.errors import InputError, missing_extra
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.progress import progress
-from ecdm_jax.runtime.runs import Run
+from ecdm_jax.runtime.runs import TrainingFolder
 from ecdm_jax.training.step import Problem, State, Stepper
 
 log = logging.getLogger(__name__)
@@ -23,8 +23,16 @@ log = logging.getLogger(__name__)
 LOG_EVERY = 10
 
 
-def optimise(run: Run, problem: Problem, label: str = "Training") -> Any:
-    """Train from the problem's start, or from the run's newest checkpoint, and return the last parameters."""
+def optimise(
+    run: TrainingFolder,
+    problem: Problem,
+    label: str = "Training",
+    previews: Mapping[int, Callable[[Any], None]] | None = None,
+) -> Any:
+    """Train from the problem's start, or from the run's newest checkpoint, and return the last parameters.
+
+    Each of `previews` is called with the parameters, after its step.
+    """
     config, state = run.config, State.initial(problem.params, run.config.optimiser, run.config.seed)
     if run.steps:
         state = state.restored(run.load_step())
@@ -44,7 +52,7 @@ def optimise(run: Run, problem: Problem, label: str = "Training") -> Any:
                 if not all(map(math.isfinite, means.values())):
                     raise InputError(
                         f"The loss was no longer finite by step {step}; any earlier checkpoint is kept.\n"
-                        "Try a lower --optimiser.learning-rate, with another --out."
+                        "Try a lower learning rate, with another --out."
                     )
                 record({"step": step, **means, "seconds_per_step": (time.perf_counter() - clock) / len(recent)})
                 if saving:
@@ -53,6 +61,8 @@ def optimise(run: Run, problem: Problem, label: str = "Training") -> Any:
                 recent, clock = [], time.perf_counter()
             if stop:
                 break
+            if previews and step in previews:
+                previews[step](jax.device_get(stepper.state.params))
     if stop := hosts.agreed(max(received, default=0)):
         log.info("Saved step %d. The same command continues from there.", stepper.step)
         raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
@@ -79,7 +89,7 @@ def _deferred_signals() -> Iterator[list[int]]:
 
 
 @contextlib.contextmanager
-def _logger(run: Run, first: int) -> Iterator[Callable[[dict[str, Any]], None]]:
+def _logger(run: TrainingFolder, first: int) -> Iterator[Callable[[dict[str, Any]], None]]:
     """Yields the function that logs a record, having dropped whatever was logged after the step `first`."""
     if not hosts.is_first():
         yield lambda record: None

@@ -14,7 +14,7 @@ from flax import serialization, struct
 from jaxtyping import Array, Int, UInt32
 
 from ecdm_jax.config import Optimiser
-from ecdm_jax.config.training import Training
+from ecdm_jax.config.training import Budget, Training
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import hosts
 
@@ -58,7 +58,7 @@ def _adamw(config: Optimiser) -> optax.GradientTransformation:
     return optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(1.0, b2=0.99, weight_decay=config.weight_decay))
 
 
-def learning_rates(config: Training) -> np.ndarray:
+def learning_rates(config: Training | Budget) -> np.ndarray:
     """One for each step."""
     peak, warmup = config.optimiser.learning_rate, min(30, config.steps // 10)
     if config.optimiser.schedule == "constant" or not peak:
@@ -95,7 +95,7 @@ def build_step(loss: Loss, config: Optimiser, devices: Sequence[Any] | None) -> 
 class Stepper:
     """Holds the state on the devices, and takes one step at each call."""
 
-    def __init__(self, problem: Problem, config: Training, state: State) -> None:
+    def __init__(self, problem: Problem, config: Training | Budget, state: State) -> None:
         self.problem, self.config, self.step = problem, config, int(state.step)
         self.rates = learning_rates(config)
         self.devices = _devices_for(problem.batch_at(self.step), config)
@@ -110,7 +110,7 @@ class Stepper:
         return metrics
 
 
-def _devices_for(batch: Any, config: Training) -> list[Any]:
+def _devices_for(batch: Any, config: Training | Budget) -> list[Any]:
     """As many local devices as share the batch evenly. With several hosts, that must be all."""
     devices, rows = hosts.local_devices(), math.gcd(*(len(array) for array in jax.tree.leaves(batch)))
     count = max((n for n in range(1, len(devices) + 1) if rows % (n * config.accumulate) == 0), default=0)

@@ -3,8 +3,9 @@
 from argparse import ArgumentParser, Namespace
 
 from ecdm_jax.cli import output, tables
-from ecdm_jax.cli.flags import RUN, SAMPLING, add_flags, keywords
-from ecdm_jax.cli.loading import open_ecdm
+from ecdm_jax.cli.flags import MODEL, RUN, SAMPLING, add_flags, keywords
+from ecdm_jax.cli.loading import inspected_model, open_ecdm
+from ecdm_jax.config import Model
 
 OPTIONS = f"--class --prompt --set --count --sampler {SAMPLING}"
 
@@ -23,11 +24,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="draw N times, inferring the concepts again from the last image (default: 1)",
     )
-    add_flags(parser, f"--out {RUN} --json")
+    add_flags(parser, f"{MODEL} --out {RUN} --json")
 
 
 def run(arguments: Namespace) -> int:
-    results = open_ecdm(arguments).generate(**keywords(arguments, f"{OPTIONS} --height --width --eta --rounds"))
+    model, options = inspected_model(arguments), keywords(arguments, f"{OPTIONS} --height --width --eta --rounds")
+    results = open_ecdm(arguments).generate(**options, model=None if model == Model() else model)
     from ecdm_jax.report import figures
 
     output.finish(

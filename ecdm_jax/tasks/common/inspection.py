@@ -26,6 +26,7 @@ class Inspection:
     sampling: Sampling
     prompt_template: str | None = None
     negative_prompt: str = ""
+    given: Model = dataclasses.field(default_factory=Model)  # as the user named the model
 
     @classmethod
     def of(
@@ -45,9 +46,10 @@ class Inspection:
             raise unknown_name("method", method, METHODS)
         if null_text_steps and method != "matching":
             raise InputError("Null-text optimisation is a part of energy matching: add --method matching.")
-        inspected = trained.inspected(model)
+        given = model if isinstance(model, Model) else Model(model and str(model))
+        inspected = trained.inspected(given)
         if method == "calibrated":
-            return cls(trained, trained.reader, inspected, sampling, prompt_template, negative_prompt)
+            return cls(trained, trained.reader, inspected, sampling, prompt_template, negative_prompt, given)
         instructions = [*map(Instruction, range(len(trained.vocabulary.classes))), Instruction()]
         matching = MatchingReader(
             vocabulary=trained.vocabulary,
@@ -62,7 +64,7 @@ class Inspection:
             null_text_steps=defaults.null_text_steps,
             default=trained.reader if trained.run.finished else None,
         )
-        return cls(trained, matching, inspected, sampling, prompt_template, negative_prompt)
+        return cls(trained, matching, inspected, sampling, prompt_template, negative_prompt, given)
 
     def prompt(self, instruction: Instruction) -> str:
         return instruction.text(self.trained, self.prompt_template)
@@ -75,9 +77,9 @@ class Inspection:
         names = [instruction.class_name(trained) for instruction in instructions]
         return interpretations(self.reader, images, reading, names, trained.config.variant, trained.run.data["caveats"])
 
-    def sampler(self, seed: int) -> Sampler:
-        """The inspected model draws at its own size."""
-        size = self.model.image_size()
+    def sampler(self, seed: int, size: tuple[int, int] | None = None) -> Sampler:
+        """By default, the inspected model draws at its own size."""
+        size = size or self.model.image_size()
         return Sampler(self.model, self.sampling, size, self.trained.batch_size(size), seed, self.negative_prompt)
 
     def draw_and_interpret(self, instructions: Sequence[Instruction], seed: int) -> list[Interpretation]:

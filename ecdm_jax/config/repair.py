@@ -1,0 +1,37 @@
+"""The settings of a repair's training."""
+
+import math
+from dataclasses import dataclass
+
+from ecdm_jax.config.training import Optimiser
+from ecdm_jax.errors import InputError, require_range
+
+
+@dataclass(frozen=True)
+class RepairConfig:
+    """How a repair's LoRA is trained."""
+
+    rank: int = 8
+    """The LoRA's rank, which is also its alpha."""
+    steps: int = 300
+    """Training steps."""
+    batch_size: int = 16
+    """Rows in a step, over all devices and hosts. Half of them teach, and half hold the other prompts."""
+    accumulate: int | None = None
+    """Split each batch into this many pieces, to save memory. By default, a device takes two 512 px rows at once."""
+    pictures: int = 48
+    """Pictures that ECDM draws for each mended prompt. Twice as many are drawn for the held prompts together."""
+    hold_weight: float = 3.0
+    """The weight of holding the other prompts, beside mending."""
+    checkpoint_every: int = 100
+    """Steps between two checkpoints."""
+    optimiser: Optimiser = Optimiser(learning_rate=0.01, weight_decay=0)  # noqa: RUF009 - frozen
+
+    def __post_init__(self) -> None:
+        require_range(self, 1, math.inf, "steps", "checkpoint_every")
+        require_range(self, 1, 256, "rank")
+        require_range(self, 2, 4096, "batch_size")
+        require_range(self, 8, 4096, "pictures")
+        require_range(self, 0, math.inf, "hold_weight")
+        if self.accumulate is not None and (self.accumulate < 1 or self.batch_size % self.accumulate):
+            raise InputError(f"accumulate is {self.accumulate}, but must divide the batch size, {self.batch_size}.")

@@ -1,0 +1,204 @@
+"""Teach a model's plain prompts what ECDM knows, as a LoRA, and hold its other prompts as they are."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ecdm_jax.audit.readings import Group
+from ecdm_jax.config import RepairConfig
+from ecdm_jax.config.data import concept_prompt
+from ecdm_jax.config.training import Budget
+from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.sampler import check_draws
+from ecdm_jax.errors import InputError
+from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime.outputs import check_folder, json_bytes
+from ecdm_jax.runtime.runs import TrainingFolder
+from ecdm_jax.runtime.storage import digest, write_bytes
+from ecdm_jax.tasks.audit import class_groups, model_title
+from ecdm_jax.tasks.common.inspection import Inspection
+from ecdm_jax.tasks.common.instruction import Instruction
+from ecdm_jax.tasks.repairing.checks import require_same_spaces, why_unteachable
+from ecdm_jax.tasks.repairing.proof import Proof, prove
+from ecdm_jax.tasks.repairing.targets import Target
+from ecdm_jax.tasks.repairing.teaching import Lesson, Teacher
+from ecdm_jax.training.loop import optimise
+from ecdm_jax.training.lora import lora_problem, scaled
+from ecdm_jax.training.train import exclusive
+from ecdm_jax.weights.kohya import kohya_file
+from ecdm_jax.weights.lora import LoraParams
+
+log = logging.getLogger(__name__)
+
+LORA_FILE = "repair.safetensors"
+WORDINGS = ("{}", "a picture of {}", "an image of a {}, detailed")  # of a class, beside the audit's own
+PIXELS_AT_ONCE = 2 * 512**2  # on one device, in a training step
+MOST_HELD, PREVIEWED = 512, 8  # pictures of the held prompts; and of each target, for the early sign
+TEACHER_STREAM = 2**30  # added to the proof's seed, so that training never sees the proof's noise
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """`count` pictures of each prompt prove it, drawn with `seed`."""
+
+    inspection: Inspection
+    targets: list[Target]
+    keep: Sequence[str]
+    config: RepairConfig
+    count: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_draws(self.count * (len(self.targets) + len(self.held)), self.seed)
+        if both := {target.prompt for target in self.targets} & set(self.keep):
+            raise InputError(f"These contradict each other: {min(both)!r} is to be mended, and also under --keep.")
+
+    @property
+    def held(self) -> list[Group]:
+        """The other classes, and the prompts to keep."""
+        classes = class_groups(self.inspection, []) if self.inspection.trained.vocabulary.classes else []
+        groups = {group.prompt: group for group in (*(Group(text or "(empty)", text) for text in self.keep), *classes)}
+        mended = {target.prompt for target in self.targets}
+        return [group for prompt, group in groups.items() if prompt not in mended]
+
+
+def repair(job: Job, out: Path) -> Proof:
+    """Writes out/repair.safetensors, and audits it in out/audit. The same call resumes."""
+    inspection = job.inspection
+    check_folder(out)
+    require_same_spaces(inspection.trained, inspection.model)
+    _require_room(job, out)
+    with exclusive(out / "training"):
+        if hosts.agreed(not (out / LORA_FILE).exists()):
+            write_bytes(out / LORA_FILE, lora_file(job, train_lora(job, out / "training")))
+        repaired = dataclasses.replace(inspection, model=inspection.model.with_lora_file(out / LORA_FILE))
+        return prove(inspection, repaired, job.targets, job.held, job.count, job.seed, out / "audit")
+
+
+def train_lora(job: Job, folder: Path) -> LoraParams:
+    inspection, config = job.inspection, job.config
+    wordings = {target.name: _wordings(target.prompt, _class_of(job, target)) for target in job.targets}
+    held = _held_prompts(job)
+    prompts = dict.fromkeys([inspection.negative_prompt, *held, *(x for each in wordings.values() for x in each)])
+    teacher = Teacher(inspection, inspection.sampler((job.seed + TEACHER_STREAM) % 2**31), list(prompts))
+    lessons = []
+    for target in job.targets:
+        lesson = teacher.lesson(target, wordings[target.name], config.pictures)
+        if _can_teach(job, target, lesson):
+            lessons.append(lesson)
+        else:
+            held += wordings[target.name]
+    if not lessons:
+        raise InputError(
+            "ECDM cannot draw any of this rightly itself, so it has nothing to teach. Train the run further."
+        )
+    write_bytes(folder / "repair.json", json_bytes({"id": _identity(job)}))
+    taught, kept = teacher.examples(lessons, held, min(max(2 * config.pictures, len(set(held))), MOST_HELD))
+    problem = lora_problem(Diffusion.of(inspection.model), teacher.conditioning, taught, kept, config, job.seed)
+    budget = Budget(
+        config.steps, config.batch_size, _pieces(job), config.checkpoint_every, job.seed, False, config.optimiser
+    )
+    preview = {config.steps // 4: lambda params: _preview(job, teacher, scaled(params))}
+    return scaled(optimise(TrainingFolder(folder, budget), problem, "Training the LoRA", preview))
+
+
+def lora_file(job: Job, lora: LoraParams) -> bytes:
+    findings = [
+        {
+            "class": x.name,
+            "prompt": x.prompt,
+            "concept": goal.concept,
+            "low": goal.expectation.low,
+            "high": goal.expectation.high,
+        }
+        for x in job.targets
+        for goal in x.goals
+    ]
+    return kohya_file(lora, model_title(job.inspection.model), {"ecdm_findings": json.dumps(findings)})
+
+
+def _class_of(job: Job, target: Target) -> str | None:
+    return None if target.instruction.prompt else target.instruction.class_name(job.inspection.trained)
+
+
+def _wordings(prompt: str, class_name: str | None) -> list[str]:
+    """The prompt itself takes every other turn."""
+    return [x for other in WORDINGS for x in (prompt, other.format(class_name))] if class_name else [prompt]
+
+
+def _held_prompts(job: Job) -> list[str]:
+    """Those that the proof draws, in every wording; the bare subject; and prompts that ask for a mended concept."""
+    inspection, classes = job.inspection, job.inspection.trained.vocabulary.classes
+    wordings = [
+        _wordings(str(x.prompt), x.class_name if x.class_name in classes else None)
+        * (1 if x.class_name in classes else 2 * len(WORDINGS))
+        for x in job.held
+    ]
+    subject = inspection.prompt(Instruction())
+    asking = [concept_prompt(subject, goal.concept) for target in job.targets for goal in target.goals]
+    turns = [list(turn) for turn in zip(*wordings, strict=True)] or [[]]
+    mended = {target.prompt for target in job.targets}
+    return [
+        x for x in (*turns[0], "", subject, *asking[:8], *(x for turn in turns[1:] for x in turn)) if x not in mended
+    ]
+
+
+def _can_teach(job: Job, target: Target, lesson: Lesson) -> bool:
+    reasons = [why_unteachable(job.inspection.trained.vocabulary, goal, lesson) for goal in target.goals]
+    for reason in filter(None, reasons):
+        log.warning("%s: %s. A repair cannot mend that.", target.name, reason)
+    return not all(reasons)
+
+
+def _pieces(job: Job) -> int:
+    if job.config.accumulate:
+        return job.config.accumulate
+    height, width = job.inspection.model.image_size()
+    rows = max(job.config.batch_size // (hosts.count() * len(hosts.local_devices())), 1)
+    return next(
+        n for n in range(1, rows + 1) if n == rows or (rows % n == 0 and rows // n * height * width <= PIXELS_AT_ONCE)
+    )
+
+
+def _preview(job: Job, teacher: Teacher, lora: LoraParams) -> None:
+    """An early sign of whether it is working."""
+    inspection, targets = job.inspection, job.targets[:4]
+    sampler = dataclasses.replace(teacher.sampler, backbone=inspection.model.with_lora(jax.device_get(lora)))
+    prompts = [target.prompt for target in targets for _ in range(PREVIEWED)]
+    pictures = sampler.draw(prompts, range(2**20, 2**20 + len(prompts)))
+    seen = (inspection.reader.read(pictures).probabilities > 0.5).reshape(len(targets), PREVIEWED, -1).sum(1)
+    for target, counts in zip(targets, seen, strict=True):
+        goal = max(target.goals, key=lambda goal: (goal.side, goal.expectation.low))
+        count = counts[inspection.trained.vocabulary.concept_index(goal.concept)]
+        wanted = (goal.expectation.low + goal.expectation.high) / 2
+        log.info(
+            "So far, %s has %s in %d of %d pictures. The goal is %.0f%%.",
+            target.name,
+            goal.concept,
+            count,
+            PREVIEWED,
+            100 * wanted,
+        )
+
+
+def _identity(job: Job) -> str:
+    """Changes whenever the LoRA or its proof would."""
+    inspection, config = job.inspection, dataclasses.replace(job.config, accumulate=None, checkpoint_every=1)
+    drawing: list[Any] = [repr(inspection.sampling), inspection.negative_prompt, job.seed, job.count]
+    targets = [(x.prompt, x.shares, x.is_wish, [goal.concept for goal in x.goals]) for x in job.targets]
+    return digest(
+        [inspection.model.key, inspection.reader.key, drawing, targets, [x.prompt for x in job.held], repr(config)]
+    )
+
+
+def _require_room(job: Job, out: Path) -> None:
+    record = out / "training" / "repair.json"
+    ours = record.is_file() and record.read_bytes() == json_bytes({"id": _identity(job)})
+    taken = (out / LORA_FILE, out / "repair.html", out / "audit", out / "training" / "checkpoints")
+    if not ours and (found := next(filter(Path.exists, taken), None)):
+        raise InputError(f"{found} exists, and is not of this repair. Choose another --out.")

@@ -1,0 +1,1 @@
+"""The parts of a repair: what to mend, what ECDM teaches, and the proof."""
