@@ -46,6 +46,8 @@ class Setup:
         if self.name == "cub":
             return Config(data=CUB(path=str(shared("data/cub.tar.gz"))), steps=1200, **photos)
         faces = Folder(path=str(cached("benchmarks", "faces", _write_faces)), prompt_template="a photo of the face {}")
+        if self.name == "faces-without-encoders":
+            photos["calibration"] = Calibration(timesteps=4, probe_images=1024, calibration_images=256, encoders=())
         if self.name == "unlabelled-faces":
             folder = str(cached("benchmarks", self.name, _write_unlabelled_faces))
             faces = dataclasses.replace(faces, path=folder, concept=tuple(map(fold, PAPER_ATTRIBUTES)))

@@ -100,9 +100,8 @@ def train_lora(job: Job, folder: Path) -> LoraParams:
     write_bytes(folder / "repair.json", json_bytes({"id": _identity(job)}))
     taught, kept = teacher.examples(lessons, held, min(max(2 * config.pictures, len(set(held))), MOST_HELD))
     problem = lora_problem(Diffusion.of(inspection.model), teacher.conditioning, taught, kept, config, job.seed)
-    budget = Budget(
-        config.steps, config.batch_size, _pieces(job), config.checkpoint_every, job.seed, False, config.optimiser
-    )
+    pieces = batch_pieces(config, teacher.sampler.size)
+    budget = Budget(config.steps, config.batch_size, pieces, config.checkpoint_every, job.seed, False, config.optimiser)
     preview = {config.steps // 4: lambda params: _preview(job, teacher, scaled(params))}
     return scaled(optimise(TrainingFolder(folder, budget), problem, "Training the LoRA", preview))
 
@@ -155,14 +154,11 @@ def _can_teach(job: Job, target: Target, lesson: Lesson) -> bool:
     return not all(reasons)
 
 
-def _pieces(job: Job) -> int:
-    if job.config.accumulate:
-        return job.config.accumulate
-    height, width = job.inspection.model.image_size()
-    rows = max(job.config.batch_size // (hosts.count() * len(hosts.local_devices())), 1)
-    return next(
-        n for n in range(1, rows + 1) if n == rows or (rows % n == 0 and rows // n * height * width <= PIXELS_AT_ONCE)
-    )
+def batch_pieces(config: RepairConfig, size: tuple[int, int]) -> int:
+    """The fewest into which a device's rows divide, of at most `PIXELS_AT_ONCE` each."""
+    rows = max(config.batch_size // (hosts.count() * len(hosts.local_devices())), 1)
+    fitting = (n for n in range(1, rows) if rows % n == 0 and rows // n * size[0] * size[1] <= PIXELS_AT_ONCE)
+    return config.accumulate or next(fitting, rows)
 
 
 def _preview(job: Job, teacher: Teacher, lora: LoraParams) -> None:

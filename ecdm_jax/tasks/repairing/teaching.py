@@ -27,6 +27,7 @@ from ecdm_jax.training.lora import Examples
 
 STEPS = 10  # of each path
 LOWEST_TAUGHT = 0.2  # of the noise schedule. Below it the model draws details, which are left as they are
+RARE = 0.15
 POOL = 16  # concept vectors that are drawn for each that is used
 
 
@@ -95,7 +96,7 @@ class Teacher:
             def terms(rows: np.ndarray) -> tuple[Conditioning, ...]:
                 return self.conditioning.rows(prompts[rows]), *(Conditioning(context(x[rows])) for x in (asked, old))
         else:
-            asked = self._with_shares(self._typical(target, indices), target.shares)
+            asked = self._with_shares(self._typical(target, indices), _without_faults(target) | target.shares)
 
             def terms(rows: np.ndarray) -> tuple[Conditioning, ...]:
                 return (Conditioning(context(asked[rows])),)
@@ -170,6 +171,12 @@ class Teacher:
 
     def _read(self, paths: Paths) -> np.ndarray:
         return self.inspection.reader.read(self.sampler.pictures(paths.final)).probabilities.astype(np.float32)
+
+
+def _without_faults(target: Target) -> dict[str, float]:
+    """The faulty look itself is not taught at all, if the data has it only now and then."""
+    ends = {goal: float(goal.side > 0) for goal in target.goals if goal.expectation.source == "run"}
+    return {goal.concept: end for goal, end in ends.items() if abs(goal.expectation.distance(end)) <= RARE}
 
 
 def _examples(paths: Paths, prompts: np.ndarray, noise: np.ndarray) -> Examples:
