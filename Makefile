@@ -12,7 +12,9 @@ demo: .venv/installed
 	$(BIN)/python train.py --config configs/demo.py
 	$(ECDM) generate $(DEMO) --count 8
 	$(ECDM) interpret $(DEMO) outputs/demo/0000[0-3]-*.png
-	@echo "Look at outputs/demo/report/generate.png and outputs/demo/report/interpret.png"
+	$(ECDM) audit --run runs/demo --out outputs/demo/audit
+	$(ECDM) repair --from outputs/demo/audit --out outputs/demo/fix
+	@echo "Found, mended and proved: open outputs/demo/audit/audit.html and outputs/demo/fix/repair.html"
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -10,6 +10,8 @@ nav:
   - Guides:
       - reading.md
       - audits.md
+      - folders.md
+      - repairs.md
       - sample-sizes.md
       - data.md
       - models.md

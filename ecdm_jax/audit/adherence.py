@@ -1,6 +1,7 @@
 """Did the generator draw what its prompts name? Over all concepts, as the reader sees it."""
 
 import numpy as np
+from scipy.special import bdtrc
 
 from ecdm_jax.audit.readings import Readings
 from ecdm_jax.audit.results import Adherence, Substitute
@@ -9,7 +10,7 @@ from ecdm_jax.audit.variety import rivals_of
 from ecdm_jax.readers.scoring import exact_interval
 
 LEAST_EXCESS = 0.25  # of a substitute's share where the concept is missing, over its share elsewhere
-FEWEST_SUBSTITUTES = 2
+FEWEST_SUBSTITUTES, BY_CHANCE = 3, 0.001  # pictures, and the chance that any concept is as common there by accident
 
 
 def adherence_by_class(readings: Readings) -> list[Adherence]:
@@ -57,5 +58,7 @@ def _substitute(readings: Readings, k: int, asked: np.ndarray, seen: np.ndarray)
     usual[[vocabulary.concepts.index(name) for name in rivals_of(vocabulary, vocabulary.concepts[k])]] = 0
     excess = counts / missing.sum() - usual
     if excess[best := int(excess.argmax())] < LEAST_EXCESS or counts[best] < FEWEST_SUBSTITUTES:
+        return None
+    if len(usual) * bdtrc(counts[best] - 1, missing.sum(), usual[best]) > BY_CHANCE:
         return None
     return Substitute(vocabulary.concepts[k], vocabulary.concepts[best], int(counts[best]), int(missing.sum()))

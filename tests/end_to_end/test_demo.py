@@ -155,3 +155,18 @@ def test_real_photographs(command, shared, monkeypatch, capsys, config, name):
         runpy.run_path(str(ROOT / "examples/paper_figures.py"))
         assert "lack: blue belly color." in capsys.readouterr().out
         assert len(list(Path("figures").iterdir())) == 3
+
+
+def test_the_demo_ends_with_its_faults_mended(command, checkout, model):
+    """`make demo` has audited the miniature and repaired it."""
+    fix = ROOT / "outputs/demo/fix"
+    result = json.loads((fix / "repair.json").read_text())
+    faulty = {"Ash Flycatcher", "Ember Finch", "River Kingfisher", "Royal Jay"}
+    assert ({x["class"] for x in result["mended"]}, result["remaining"], result["regressed"]) == (faulty, [], [])
+    assert (min(result["psnr"].values()) > 30, (fix / result["lora"]).stat().st_size < 1e6) == (True, True)
+    red = []
+    for strength in (0, 1):
+        lora = "--lora", f"{fix / result['lora']}:{strength}"
+        out = command("generate", "--class", "Royal Jay", *lora, "--count", 8, "--seed", 77, "--json")[1]
+        red.append(sum(x["concepts"]["red belly"] > 0.5 for x in json.loads(out)["results"]))
+    assert red[0] - red[1] >= 7

@@ -1,0 +1,238 @@
+"""Repairs: the exported file, what is taught, the proof's verdicts, resuming, and bad input."""
+
+import json
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import toy
+from safetensors import safe_open
+
+from ecdm_jax import InputError
+from ecdm_jax.audit.expectations import Expectation
+from ecdm_jax.audit.results import Rate
+from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.backbone.unet import Conditioning, UNet
+from ecdm_jax.config import RepairConfig
+from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.tasks import repair
+from ecdm_jax.tasks.common.inspection import Inspection
+from ecdm_jax.tasks.concepts import concepts
+from ecdm_jax.tasks.repairing import checks, proof
+from ecdm_jax.tasks.repairing.targets import Audited, Goal, targets_of_audit, targets_of_wishes
+from ecdm_jax.tasks.repairing.teaching import Teacher
+from ecdm_jax.training.lora import initial_lora
+from ecdm_jax.training.step import Stepper
+from ecdm_jax.weights.files import locate
+from ecdm_jax.weights.kohya import kohya_file, kohya_tensors
+
+RELEASED = Path(__file__).with_name("stored") / "format-1" / "audit"
+QUICK = "--train-steps", 3, "--pictures", 8, "--count", 8, "--rank", 2
+
+
+@pytest.fixture
+def inspection(ecdm):
+    return Inspection.of(ecdm._trained, ecdm._trained.sampling())
+
+
+@pytest.fixture
+def released(tmp_path):
+    """An audit of a folder in the first release's format, which found red tops in the cold class."""
+    stored = json.loads((RELEASED / "audit.json").read_text())
+    stored["rates"][2]["verdict"] = "finding"
+    (tmp_path / "released").mkdir()
+    (tmp_path / "released/audit.json").write_text(json.dumps(stored))
+    return tmp_path / "released"
+
+
+@pytest.fixture
+def teaches_anything(monkeypatch, never_abstains):
+    """A random UNet draws no concept."""
+    monkeypatch.setattr(checks, "DRAWN_AS_ASKED", 0)
+
+
+def test_diffusers_and_our_loader_apply_the_file_as_it_was_trained_at_any_strength(tmp_path):
+    import torch
+    from diffusers import StableDiffusionPipeline
+
+    base, rng, path = Backbone("builtin:sketchbirds"), np.random.default_rng(0), tmp_path / "repair.safetensors"
+    lora = {name: (down, rng.normal(0, 0.05, up.shape)) for name, (down, up) in initial_lora(base.unet, 4, 0).items()}
+    lora = jax.tree.map(lambda x: x.astype(np.float16).astype(np.float32), lora)
+    path.write_bytes(kohya_file(lora, "base", {}))
+    latents, context = rng.standard_normal((1, 8, 8, 4), np.float32), rng.standard_normal((1, 32, 64), np.float32)
+    run = jax.jit(lambda unet: unet(jax.numpy.asarray(latents), jax.numpy.array([500]), Conditioning(context)))
+
+    pipeline = StableDiffusionPipeline.from_pretrained(locate("builtin:sketchbirds"), torch_dtype=torch.float32)
+    pipeline.load_lora_weights(tmp_path, weight_name=path.name, adapter_name="repair")
+    for strength, ours in ((1, base.with_lora_file(path)), (0.5, Backbone(base.id, loras=[f"{path}:0.5"]))):
+        pipeline.set_adapters("repair", strength)
+        with torch.no_grad():
+            theirs = pipeline.unet(torch.tensor(latents).permute(0, 3, 1, 2), 500, torch.tensor(context)).sample
+        trained = base.with_lora({name: (down, strength * up) for name, (down, up) in lora.items()})
+        for output in (run(ours.unet), run(trained.unet)):
+            assert np.abs(output - theirs.permute(0, 2, 3, 1).numpy()).max() < 1e-4
+        assert np.abs(run(base.unet) - run(ours.unet)).max() > 0.01
+
+
+@pytest.mark.parametrize("model", ["stable-diffusion-v1-5", "stable-diffusion-2-1-base"])
+def test_the_keys_at_real_size_are_those_that_the_web_uis_look_for(real_configs, model):
+    """ComfyUI flattens diffusers' module paths. AUTOMATIC1111 computes the original checkpoint's from their numbers."""
+    import torch
+    from diffusers import UNet2DConditionModel
+
+    folder = next(real_configs.rglob(f"{model}/unet")).parent
+    network = Backbone(str(folder)).unet_network
+    tensors = kohya_tensors(initial_lora(UNet(network.parameter_shapes(), network), 8, 0))
+    with torch.device("meta"):
+        modules = UNet2DConditionModel.from_config(UNet2DConditionModel.load_config(folder / "unet")).named_modules()
+    by_key = {"lora_unet_" + name.replace(".", "_"): module for name, module in modules}
+    published = "".join(
+        x.read_text() for x in real_configs.rglob("*") if x.is_file() and x.suffix in (".txt", ".json", ".tsv")
+    )
+    original = set(re.findall(r"model_diffusion_model_(\w+)_weight", published.replace(".", "_")))
+    layers = {key.partition(".")[0] for key in tensors}
+    assert len(layers) == 16 * 4
+    for layer in layers:
+        down, up, alpha = (tensors[f"{layer}.{x}"] for x in ("lora_down.weight", "lora_up.weight", "alpha"))
+        assert ((len(up), down.shape[1]), alpha) == (by_key[layer].weight.shape, len(down))
+        side, block, place, rest = re.fullmatch(
+            r"lora_unet_(down|mid|up)_blocks?_?(\d*)_attentions_(\d)_(.+)", layer
+        ).groups()
+        number = 3 * int(block or 0) + int(place)
+        prefix = {"down": f"input_blocks_{number + 1}", "mid": "middle_block", "up": f"output_blocks_{number}"}[side]
+        assert f"{prefix}_1_{rest}" in original
+
+
+def test_the_examples_are_the_teachers_predictions_and_have_the_shares(inspection, released, never_abstains):
+    trained = inspection.trained
+    (wish,) = targets_of_wishes(inspection, ["cold"], None, {"red top": 0.25, "blue top": 0.5, "coin": 0})
+    teacher = Teacher(inspection, inspection.sampler(0), ["", wish.prompt, "other"])
+    assert teacher.lesson(wish, [wish.prompt], 8).asked.mean(0)[[0, 1, 2, 4]].tolist() == [0.5, 0.25, 0.25, 0]
+
+    (finding,) = targets_of_audit(inspection, Audited.of(released), ())
+    lesson = teacher.lesson(finding, [wish.prompt], 32)
+    learned = np.array(list(concepts(trained, finding.instruction, ()).concepts.values()))
+    assert lesson.asked[:, 2].sum() == 0 < learned[2]
+    assert np.abs(lesson.asked.mean(0) - learned)[3:].max() < 0.08
+    taught, held = teacher.examples([lesson], ["other"], 8)
+    assert (set(taught.prompts), set(held.prompts), len(set(taught.timesteps)) > 10) == ({1}, {0, 2}, True)
+    noise, first = jax.jit(Diffusion.of(inspection.model).noise), held.rows(np.array([0, 9, -1]))
+    np.testing.assert_allclose(
+        noise(first.latents, first.timesteps, teacher.conditioning.rows(first.prompts)), first.noise, atol=1e-3
+    )
+    first, contexts = taught.rows(np.arange(3)), Conditioning(trained.model.context(lesson.asked[:1]))
+    np.testing.assert_allclose(noise(first.latents, first.timesteps, contexts), first.noise, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("estimate", "interval", "verdict", "change", "met"),
+    [
+        (0.05, (0, 0.2), "no finding", "improved", True),
+        (0.22, (0.09, 0.4), "no finding", "improved", True),
+        (0.35, (0.19, 0.53), "no finding", "improved", False),  # better, but still wrong
+        (0.22, (0.09, 0.4), "no finding", None, False),  # no finding, only for want of pictures
+        (0.05, (0, 1), "cannot tell", None, False),
+    ],
+)
+def test_a_fault_is_mended_only_on_evidence(estimate, interval, verdict, change, met):
+    reason = "the reader cannot read it well enough" if verdict == "cannot tell" else None
+    fields = dict(class_name="Jay", concept="red", expected=0.03, observed=estimate, low=interval[0], high=interval[1])
+    rate = Rate(**fields, estimate=estimate, verdict=verdict, change=change, reason=reason)
+    assert proof._is_met(Goal("red", Expectation(0.03, 0.03, "run"), -1), rate, rate, 0.1) == met
+
+
+def test_a_repair_resumes_and_says_what_remains(command, toy_run, toy_backbone, teaches_anything, monkeypatch):
+    assert (
+        command("audit", "--run", toy_run, "--model", toy_backbone, "--count", 8, "--seed", 4, "--out", "audit")[0] == 0
+    )
+    stored = json.loads(Path("audit/audit.json").read_text())
+    for rate in stored["rates"]:
+        rate["verdict"] = "finding" if (rate["class"], rate["concept"]) == ("cold", "coin") else "no finding"
+        rate |= (
+            dict(expected_low=0.0, expected_high=0.0, expected_from="table", estimate=1.0)
+            if rate["verdict"] == "finding"
+            else {}
+        )
+    Path("audit/audit.json").write_text(json.dumps(stored))
+    arguments, take = ("repair", "--from", "audit", *QUICK, "--keep", "<b>a tile", "--json", "--out"), Stepper.__call__
+    with monkeypatch.context() as patch:
+        patch.setattr(Stepper, "__call__", lambda self: signal.raise_signal(signal.SIGINT) or take(self))
+        assert command(*arguments, "fix")[0] == 130
+    status, out, err = command(*arguments, "fix")
+    result = json.loads(out)
+    assert (status, "from step 1" in err, result["mended"]) == (1, True, []), err
+    assert ([(x["class"], x["concept"]) for x in result["remaining"]], set(result["psnr"])) == (
+        [("cold", "coin")],
+        {"warm", "<b>a tile"},
+    )
+    page, header = Path("fix/repair.html").read_text(), safe_open(result["lora"], "numpy").metadata()
+    assert ("Not fully repaired: 0 of 1" in page, "<b>" in page) == (True, False)
+    assert (header["ss_sd_model_name"], json.loads(header["ecdm_findings"])[0]["concept"]) == (
+        toy_backbone.name,
+        "coin",
+    )
+    assert json.loads(Path("fix/audit/audit.json").read_text())["settings"]["seed"] == 5
+
+    before = toy.snapshot(Path("fix"))
+    monkeypatch.setattr(repair, "train_lora", lambda *_: pytest.fail("it trained again"))
+    assert command(*arguments, "fix")[:2] == (1, out)
+    assert "is not of this repair" in command(*arguments, "fix", "--guidance", 2)[2]
+    assert toy.snapshot(Path("fix")) == before
+    drawn = [
+        command(
+            "generate", "--run", toy_run, "--class", "cold", "--count", 1, "--lora", f"{result['lora']}:{x}", "--out", x
+        )
+        for x in "09"
+    ]
+    assert [status for status, _, _ in drawn] == [0, 0]
+    assert len({next(Path(x).glob("*.png")).read_bytes() for x in "09"}) == 2
+
+
+def test_a_wish_in_python_is_saved_without_overwriting(ecdm, teaches_anything, tmp_path):
+    result = ecdm.repair(
+        classes="warm", settings={"coin": 0.5}, count=8, config=RepairConfig(rank=2, steps=3, pictures=8)
+    )
+    result.save(tmp_path / "fix")
+    assert (tmp_path / "fix/repair.safetensors").read_bytes() == result.lora.read_bytes()
+    assert (result.audit.against, [x.concept for x in result.remaining]) == (ecdm._trained.backbone.id, ["coin"])
+    (tmp_path / "fix/repair.safetensors").write_text("mine")
+    with pytest.raises(InputError, match="is not of this repair"):
+        result.save(tmp_path / "fix")
+
+
+def test_an_audit_with_no_finding_is_nothing_to_repair(command, toy_run, released):
+    for arguments in ((RELEASED,), (released, "--class", "warm", "--run", toy_run, "--model", "builtin:sketchbirds")):
+        status, out, _ = command("repair", "--from", *arguments)
+        assert (status, "nothing to repair" in out, Path("outputs").exists()) == (0, True, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--from", "released"], "Name it with --model"),
+        (["--from", "."], "no readable audit.json"),
+        (["--from", RELEASED, "--set", "coin=1"], "not both"),
+        (["--class", "warm"], "Say what to repair"),
+        (["--set", "red top=0.7", "--set", "blue top=0.7"], "contradict each other"),
+        (["--prompt", "a tile", "--set", "coin=1", "--keep", "a tile"], "contradict each other"),
+        (["--set", "coin=1", "--rank", 0], "rank is 0"),
+        (["--set", "coin=1", "--model", "builtin:sketchbirds"], "another text encoder"),
+        (
+            ["--class", "cold", "--set", "red top=0.5", "--set", "light base=0.5", *QUICK],
+            "ECDM itself draws that in only",
+        ),
+    ],
+)
+def test_bad_input_is_refused_before_training(command, toy_run, released, arguments, cause):
+    status, _, err = command("repair", "--run", toy_run, *arguments, "--out", "fix")
+    assert (status, cause in " ".join(err.split()), list(Path().rglob("checkpoints"))) == (2, True, []), err
+
+
+def test_another_latent_space_is_refused(command, toy_run, toy_backbone, tmp_path):
+    other = toy.write_backbone(tmp_path / "other", seed=1)
+    shutil.copytree(toy_backbone / "text_encoder", other / "text_encoder", dirs_exist_ok=True)
+    assert "another latent space" in command("repair", "--run", toy_run, "--model", other, "--set", "coin=1")[2]
