@@ -1,19 +1,15 @@
-"""What `repair` is compared with: a closed-form edit of cross-attention, and a plain LoRA on right pictures."""
+"""What `repair` is compared with: a plain LoRA on right pictures."""
 
-import re
 from pathlib import Path
 
 import jax
 import numpy as np
-from flax import traverse_util
 
 from ecdm_jax.config.training import Budget
 from ecdm_jax.data import sketchbirds
 from ecdm_jax.data.images import to_values
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.runtime.runs import TrainingFolder
-from ecdm_jax.tasks.common.instruction import Instruction
-from ecdm_jax.tasks.concepts import concepts
 from ecdm_jax.tasks.repair import Job
 from ecdm_jax.training.loop import optimise
 from ecdm_jax.training.lora import initial_lora, scaled
@@ -21,28 +17,6 @@ from ecdm_jax.training.step import Problem
 from ecdm_jax.weights.lora import LoraParams
 
 RIGHT_PICTURES = 16  # of each class, for the plain LoRA
-
-
-def closed_form(job: Job, hold_weight: float = 3.0, ridge: float = 1e-3) -> LoraParams:
-    """As TIME and UCE do: keys and values of each prompt's tokens become those of D_c(c), for the class's likeliest c.
-
-    The least-squares change of a kernel W is M W, with one M for all layers. Its factors make it a LoRA exactly.
-    """
-    trained, model = job.inspection.trained, job.inspection.model
-    rates = np.array([list(concepts(trained, x.instruction, x.shares).concepts.values()) for x in job.targets])
-    wanted = np.concatenate(trained.model.context(trained.model.space.harden(rates)), dtype=float)
-    edited = np.concatenate(model.embed([x.prompt for x in job.targets]), dtype=float)
-    others = [*(str(x.prompt) for x in job.held), "", job.inspection.prompt(Instruction())]
-    held = np.concatenate(model.embed(others), dtype=float)
-    gram = edited.T @ edited + hold_weight * held.T @ held
-    gram += ridge * np.trace(gram) / len(gram) * np.eye(len(gram))
-    left, sizes, right = np.linalg.svd(np.linalg.solve(gram, edited.T @ (wanted - edited)))
-    rank, kernels = int((sizes > 1e-6 * sizes[0]).sum()), traverse_util.flatten_dict(model.unet.params, sep=".")
-    return {
-        name.removesuffix(".kernel"): (left[:, :rank] * sizes[:rank], right[:rank] @ np.asarray(kernel, float))
-        for name, kernel in kernels.items()
-        if re.search(r"attn2\.to_[kv]\.kernel", name)
-    }
 
 
 def plain_lora(job: Job, folder: Path) -> LoraParams:

@@ -3,6 +3,7 @@
 python benchmarks/repairs.py [birds] [faces]
 """
 
+import dataclasses
 import functools
 import sys
 import time
@@ -15,7 +16,7 @@ from auditing import AUDITS, COUNT, PLANTED, true_marginals
 from diffusers import DPMSolverMultistepScheduler, StableDiffusionPipeline
 from measuring import report, shared
 from PIL import Image
-from repair_baselines import closed_form, plain_lora
+from repair_baselines import plain_lora
 from setups import RUNS, Setup
 
 from ecdm_jax.config import RepairConfig
@@ -73,6 +74,10 @@ def exported(name: str, job: Job, method: Callable[[Job, Path], LoraParams]) -> 
     return path
 
 
+def closed_form(job: Job, folder: Path) -> LoraParams:
+    return train_lora(dataclasses.replace(job, config=RepairConfig(method="closed-form")), folder)
+
+
 def score_birds(setup: Setup, name: str, model: str, lora: Path | None, count: int) -> None:
     def read(pictures: list[Image.Image]) -> np.ndarray:
         return setup.judge.concepts(pictures) > 0.5
@@ -105,7 +110,7 @@ def birds() -> None:
         score_birds(setup, model, model, exported(model, job, train_lora), 256)
         if model == "sketchbirds":
             score_birds(setup, "no repair", model, None, 2 * FEW)
-            for name, method in (("closed-form", lambda job, _: closed_form(job)), ("plain-lora", plain_lora)):
+            for name, method in (("closed-form", closed_form), ("plain-lora", plain_lora)):
                 score_birds(setup, name, model, exported(name, job, method), 4 * FEW)
 
 

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 import toy
+from flax import traverse_util
 from safetensors import safe_open
 
 from ecdm_jax import InputError
@@ -25,6 +26,7 @@ from ecdm_jax.tasks.concepts import concepts
 from ecdm_jax.tasks.repairing import checks, proof
 from ecdm_jax.tasks.repairing.targets import Audited, Goal, targets_of_audit, targets_of_wishes
 from ecdm_jax.tasks.repairing.teaching import Teacher
+from ecdm_jax.training.closed_form import closed_form_lora
 from ecdm_jax.training.lora import initial_lora
 from ecdm_jax.training.step import Stepper
 from ecdm_jax.weights.files import locate
@@ -107,6 +109,18 @@ def test_the_keys_at_real_size_are_those_that_the_web_uis_look_for(real_configs,
         assert f"{prefix}_1_{rest}" in original
 
 
+def test_the_closed_form_is_exact_where_the_tokens_leave_room(inspection):
+    rng, unet = np.random.default_rng(0), inspection.model.unet
+    edited, wanted, held = rng.normal(size=(3, 2, 3, 24))
+    kernels = traverse_util.flatten_dict(unet.params, sep=".")
+    lora = closed_form_lora(unet, edited, wanted, held, 3.0)
+    assert [name[-10:] for name in lora] == ["attn2.to_k", "attn2.to_v"]
+    for name, (down, up) in lora.items():
+        kernel = np.asarray(kernels[f"{name}.kernel"])
+        assert len(up) == 6
+        np.testing.assert_allclose(np.r_[edited, held] @ (kernel + down @ up), np.r_[wanted, held] @ kernel, atol=0.01)
+
+
 def test_the_examples_are_the_teachers_predictions_and_have_the_shares(inspection, released, never_abstains):
     trained = inspection.trained
     (wish,) = targets_of_wishes(inspection, ["cold"], None, {"red top": 0.25, "blue top": 0.5, "coin": 0})
@@ -177,6 +191,7 @@ def test_a_repair_resumes_and_says_what_remains(command, toy_run, toy_backbone, 
     )
     assert json.loads(Path("fix/audit/audit.json").read_text())["settings"]["seed"] == 5
 
+    assert command(*arguments, "quick", "--method", "closed-form")[0] == 1
     before = toy.snapshot(Path("fix"))
     monkeypatch.setattr(repair, "train_lora", lambda *_: pytest.fail("it trained again"))
     assert command(*arguments, "fix")[:2] == (1, out)
@@ -219,6 +234,7 @@ def test_an_audit_with_no_finding_is_nothing_to_repair(command, toy_run, release
         (["--class", "warm"], "Say what to repair"),
         (["--set", "red top=0.7", "--set", "blue top=0.7"], "contradict each other"),
         (["--prompt", "a tile", "--set", "coin=1", "--keep", "a tile"], "contradict each other"),
+        (["--set", "coin=1", "--method", "closed-form"], "cannot teach a share or a wish"),
         (["--set", "coin=1", "--rank", 0], "rank is 0"),
         (["--set", "coin=1", "--model", "builtin:sketchbirds"], "another text encoder"),
         (

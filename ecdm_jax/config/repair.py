@@ -4,16 +4,20 @@ import math
 from dataclasses import dataclass
 
 from ecdm_jax.config.training import Optimiser
-from ecdm_jax.errors import InputError, require_range
+from ecdm_jax.errors import InputError, require_range, unknown_name
+
+METHODS = ("distillation", "closed-form")
 
 
 @dataclass(frozen=True)
 class RepairConfig:
     """How a repair's LoRA is trained."""
 
-    rank: int = 8
+    method: str = "distillation"
+    """distillation, or closed-form, which takes seconds but mends less and restores no variety."""
+    rank: int = 16
     """The LoRA's rank, which is also its alpha."""
-    steps: int = 300
+    steps: int = 600
     """Training steps."""
     batch_size: int = 16
     """Rows in a step, over all devices and hosts. Half of them teach, and half hold the other prompts."""
@@ -23,11 +27,13 @@ class RepairConfig:
     """Pictures that ECDM draws for each mended prompt. Twice as many are drawn for the held prompts together."""
     hold_weight: float = 3.0
     """The weight of holding the other prompts, beside mending."""
-    checkpoint_every: int = 100
+    checkpoint_every: int = 200
     """Steps between two checkpoints."""
     optimiser: Optimiser = Optimiser(learning_rate=0.01, weight_decay=0)  # noqa: RUF009 - frozen
 
     def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise unknown_name("method", self.method, METHODS)
         require_range(self, 1, math.inf, "steps", "checkpoint_every")
         require_range(self, 1, 256, "rank")
         require_range(self, 2, 4096, "batch_size")

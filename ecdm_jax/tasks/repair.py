@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from ecdm_jax.audit.readings import Group
 from ecdm_jax.config import RepairConfig
-from ecdm_jax.config.data import concept_prompt
 from ecdm_jax.config.training import Budget
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampler import check_draws
@@ -22,11 +22,13 @@ from ecdm_jax.runtime.runs import TrainingFolder
 from ecdm_jax.runtime.storage import digest, write_bytes
 from ecdm_jax.tasks.audit import class_groups, model_title
 from ecdm_jax.tasks.common.inspection import Inspection
-from ecdm_jax.tasks.common.instruction import Instruction
+from ecdm_jax.tasks.concepts import concepts
 from ecdm_jax.tasks.repairing.checks import require_same_spaces, why_unteachable
+from ecdm_jax.tasks.repairing.prompts import held_prompts, wordings_of
 from ecdm_jax.tasks.repairing.proof import Proof, prove
 from ecdm_jax.tasks.repairing.targets import Target
 from ecdm_jax.tasks.repairing.teaching import Lesson, Teacher
+from ecdm_jax.training.closed_form import closed_form_lora
 from ecdm_jax.training.loop import optimise
 from ecdm_jax.training.lora import lora_problem, scaled
 from ecdm_jax.training.train import exclusive
@@ -36,7 +38,6 @@ from ecdm_jax.weights.lora import LoraParams
 log = logging.getLogger(__name__)
 
 LORA_FILE = "repair.safetensors"
-WORDINGS = ("{}", "a picture of {}", "an image of a {}, detailed")  # of a class, beside the audit's own
 PIXELS_AT_ONCE = 2 * 512**2  # on one device, in a training step
 MOST_HELD, PREVIEWED = 512, 8  # pictures of the held prompts; and of each target, for the early sign
 TEACHER_STREAM = 2**30  # added to the proof's seed, so that training never sees the proof's noise
@@ -57,6 +58,9 @@ class Job:
         check_draws(self.count * (len(self.targets) + len(self.held)), self.seed)
         if both := {target.prompt for target in self.targets} & set(self.keep):
             raise InputError(f"These contradict each other: {min(both)!r} is to be mended, and also under --keep.")
+        shares = (share for target in self.targets for share in target.shares.values())
+        if self.config.method == "closed-form" and (self.targets[0].is_wish or any(0 < x < 1 for x in shares)):
+            raise InputError("--method closed-form cannot teach a share or a wish. Leave it out.")
 
     @property
     def held(self) -> list[Group]:
@@ -82,15 +86,17 @@ def repair(job: Job, out: Path) -> Proof:
 
 def train_lora(job: Job, folder: Path) -> LoraParams:
     inspection, config = job.inspection, job.config
-    wordings = {target.name: _wordings(target.prompt, _class_of(job, target)) for target in job.targets}
-    held = _held_prompts(job)
+    wordings, held = (
+        {target.name: wordings_of(inspection, target) for target in job.targets},
+        held_prompts(inspection, job.targets, job.held),
+    )
     prompts = dict.fromkeys([inspection.negative_prompt, *held, *(x for each in wordings.values() for x in each)])
     teacher = Teacher(inspection, inspection.sampler((job.seed + TEACHER_STREAM) % 2**31), list(prompts))
-    lessons = []
+    lessons, pictures = {}, PREVIEWED if config.method == "closed-form" else config.pictures
     for target in job.targets:
-        lesson = teacher.lesson(target, wordings[target.name], config.pictures)
+        lesson = teacher.lesson(target, wordings[target.name], pictures)
         if _can_teach(job, target, lesson):
-            lessons.append(lesson)
+            lessons[target.name] = lesson
         else:
             held += wordings[target.name]
     if not lessons:
@@ -98,6 +104,22 @@ def train_lora(job: Job, folder: Path) -> LoraParams:
             "ECDM cannot draw any of this rightly itself, so it has nothing to teach. Train the run further."
         )
     write_bytes(folder / "repair.json", json_bytes({"id": _identity(job)}))
+    if config.method == "closed-form":
+        return _closed_form(job, [target for target in job.targets if target.name in lessons], held)
+    return _distilled(job, teacher, list(lessons.values()), held, folder)
+
+
+def _closed_form(job: Job, targets: list[Target], held: list[str]) -> LoraParams:
+    """Towards D_c(c), for each class's likeliest c."""
+    trained, model = job.inspection.trained, job.inspection.model
+    rates = np.array([list(concepts(trained, x.instruction, x.shares).concepts.values()) for x in targets], np.float32)
+    wanted = np.asarray(trained.model.context(trained.model.space.harden(jax.device_put(rates))))
+    edited, others = model.embed([x.prompt for x in targets]), model.embed(list(dict.fromkeys(held)))
+    return closed_form_lora(model.unet, edited, wanted, others, job.config.hold_weight)
+
+
+def _distilled(job: Job, teacher: Teacher, lessons: list[Lesson], held: list[str], folder: Path) -> LoraParams:
+    inspection, config = job.inspection, job.config
     taught, kept = teacher.examples(lessons, held, min(max(2 * config.pictures, len(set(held))), MOST_HELD))
     problem = lora_problem(Diffusion.of(inspection.model), teacher.conditioning, taught, kept, config, job.seed)
     pieces = batch_pieces(config, teacher.sampler.size)
@@ -119,32 +141,6 @@ def lora_file(job: Job, lora: LoraParams) -> bytes:
         for goal in x.goals
     ]
     return kohya_file(lora, model_title(job.inspection.model), {"ecdm_findings": json.dumps(findings)})
-
-
-def _class_of(job: Job, target: Target) -> str | None:
-    return None if target.instruction.prompt else target.instruction.class_name(job.inspection.trained)
-
-
-def _wordings(prompt: str, class_name: str | None) -> list[str]:
-    """The prompt itself takes every other turn."""
-    return [x for other in WORDINGS for x in (prompt, other.format(class_name))] if class_name else [prompt]
-
-
-def _held_prompts(job: Job) -> list[str]:
-    """Those that the proof draws, in every wording; the bare subject; and prompts that ask for a mended concept."""
-    inspection, classes = job.inspection, job.inspection.trained.vocabulary.classes
-    wordings = [
-        _wordings(str(x.prompt), x.class_name if x.class_name in classes else None)
-        * (1 if x.class_name in classes else 2 * len(WORDINGS))
-        for x in job.held
-    ]
-    subject = inspection.prompt(Instruction())
-    asking = [concept_prompt(subject, goal.concept) for target in job.targets for goal in target.goals]
-    turns = [list(turn) for turn in zip(*wordings, strict=True)] or [[]]
-    mended = {target.prompt for target in job.targets}
-    return [
-        x for x in (*turns[0], "", subject, *asking[:8], *(x for turn in turns[1:] for x in turn)) if x not in mended
-    ]
 
 
 def _can_teach(job: Job, target: Target, lesson: Lesson) -> bool:

@@ -9,6 +9,7 @@ from ecdm_jax.cli import tables
 from ecdm_jax.cli.flags import HOSTS, MANY, MODEL, PROMPTS, RUN, add_flags, keywords
 from ecdm_jax.cli.loading import inspected_model, open_ecdm, out_folder
 from ecdm_jax.config import Model, RepairConfig
+from ecdm_jax.config.repair import METHODS
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--keep", nargs="+", action="extend", default=[], metavar="PROMPT", help="also hold these prompts as they are")
     add("--count", type=int, default=32, metavar="N", help="pictures of each prompt for the proof (default: 32)")
     add("--seed", type=int, metavar="S", help="the proof's seed (default: the one after the audit's)")
+    add("--method", choices=METHODS, help="closed-form takes seconds, but mends less (default: distillation)")
     for flag, (field, meaning) in TRAINING.items():
         add(
             flag,
@@ -86,6 +88,7 @@ def run(arguments: Namespace) -> int:
 
 def training_config(arguments: Namespace) -> RepairConfig:
     values = {field: vars(arguments)[flag[2:].replace("-", "_")] for flag, (field, _) in TRAINING.items()}
+    values["method"] = arguments.method
     if arguments.learning_rate is not None:
         values["optimiser"] = dataclasses.replace(RepairConfig.optimiser, learning_rate=arguments.learning_rate)
     return RepairConfig(**{name: value for name, value in values.items() if value is not None})
