@@ -132,11 +132,24 @@ def test_a_large_compressed_chunk_is_read(tmp_path):
         ("a man with no hat walking a dog", ["a man", "a dog"]),
         ("a dog instead of a man", ["a dog"]),
         ("a hot dog above an orange", ["a hot dog", "an orange"]),
+        ("two teddy bears and a bear", ["a bear"]),
+        ("a teddy bear", []),
         ("an orange dog", ["a dog"]),
         ("a woman with no beard", ["no beard"]),
         ("(hat:1.3), (dog:-1) <lora:man:1> --no scarf, beard", ["a hat"]),
     ],
 )
 def test_what_a_prompt_asks_for(prompt, asked):
-    concepts = ["a man", "a hat", "a scarf", "a dog", "a hot dog", "an orange", "smiling", "a beard", "no beard"]
+    concepts = [
+        "a man",
+        "a hat",
+        "a scarf",
+        "a dog",
+        "a hot dog",
+        "a bear",
+        "an orange",
+        "smiling",
+        "a beard",
+        "no beard",
+    ]
     assert Mentions(concepts)(prompt) == asked

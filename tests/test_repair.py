@@ -181,7 +181,7 @@ def test_a_repair_resumes_and_says_what_remains(command, toy_run, toy_backbone, 
     assert (status, "from step 1" in err, result["mended"]) == (1, True, []), err
     assert ([(x["class"], x["concept"]) for x in result["remaining"]], set(result["psnr"])) == (
         [("cold", "coin")],
-        {"warm", "<b>a tile"},
+        {"warm", '"<b>a tile"'},
     )
     page, header = Path("fix/repair.html").read_text(), safe_open(result["lora"], "numpy").metadata()
     assert ("Not fully repaired: 0 of 1" in page, "<b>" in page) == (True, False)

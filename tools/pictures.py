@@ -1,4 +1,4 @@
-"""Draw the README's pictures from the demo run: python tools/pictures.py runs/demo"""
+"""Draw the README's pictures from what `make demo` leaves: python tools/pictures.py runs/demo outputs/demo"""
 
 import shutil
 import sys
@@ -14,12 +14,12 @@ from playwright.sync_api import sync_playwright
 
 from ecdm_jax import ECDM
 from ecdm_jax.data import sketchbirds
-from ecdm_jax.data.images import read_mask
+from ecdm_jax.data.images import read_image, read_mask
 from ecdm_jax.report import figures
 
 folder, model, rng = Path("docs/pictures"), ECDM.load(sys.argv[1]), np.random.default_rng(0)
 birds = [sketchbirds.draw(sketchbirds.sample_bird(species, rng), rng) for species in sketchbirds.SPECIES]
-audit, mask = model.audit(count=16), folder / "top-half.png"
+audit, mask = model.audit(out=Path(sys.argv[2], "audit")), folder / "top-half.png"
 faulty = [next(s for s in audit.samples if s.class_name == name) for name in sketchbirds.SPECIES]
 pictures = {
     "generate": figures.generated(model.generate("Ember Finch", count=8)),
@@ -35,8 +35,12 @@ for name, picture in pictures.items():
     picture.save(folder / f"{name}.png", optimize=True)
 
 with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
-    faulty[1].image.resize((256, 256), Image.Resampling.LANCZOS).save(bird := Path(scratch, "bird.png"))
+    read_image(faulty[1].image).resize((256, 256), Image.Resampling.LANCZOS).save(bird := Path(scratch, "bird.png"))
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with open_page(browser, Path(sys.argv[2], "fix/repair.html").resolve().as_uri()) as page:
+        last = page.locator(".fault").nth(3).bounding_box()
+        clip = {"x": 0, "y": 0, "width": page.viewport_size["width"], "height": last["y"] + last["height"] + 12}
+        page.screenshot(path=folder / "repair.png", full_page=True, clip=clip)
     with serving(Path(sys.argv[1]).resolve(), scratch) as url, open_page(browser, url) as page:
         page.get_by_label("Class").click()
         page.get_by_role("option", name=faulty[1].class_name).click()

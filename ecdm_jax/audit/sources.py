@@ -94,7 +94,7 @@ def other_pictures(ours: Source, folder: Path, role: str, out: Path | None) -> S
         raise NothingInCommon(f"{folder} has no class in common with the audited pictures. {ours_are} {hint}")
     if unused := [group.class_name or "no class" for group, kept in zip(groups, used, strict=True) if not kept]:
         log.info("These classes of %s are not audited, so they are left out: %s.", folder, ", ".join(unused))
-    rows = [row for row, entry in enumerate(plan.entries) if used[entry.group]]
+    rows = [row for row, entry in enumerate(plan.entries) if any(used[group] for group in entry.groups)]
     entries = [dataclasses.replace(x, name=f"{role}/{x.name}") for x in map(plan.entries.__getitem__, rows)]
     set_aside = [dataclasses.replace(each, image=f"{role}/{each.image}") for each in plan.set_aside]
     plan = dataclasses.replace(plan, groups=groups, entries=entries, set_aside=set_aside)

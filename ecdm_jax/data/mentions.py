@@ -19,6 +19,7 @@ NEW_CLAUSE = {
     *",.;:!?)]}|", "but", "while", "who", "which", "with", "in", "on", "at", "by", "near", "beside", "next", "behind",
     "under", "above", "below", "over", "to",
 }  # fmt: skip
+COMPOUNDS = ("hot dog", "teddy bear", "sea lion", "sea horse", "computer mouse", "baseball bat", "traffic light")
 ARTICLES = ("a", "an", "the")
 IRREGULAR = {
     "men": "man", "women": "woman", "people": "person", "children": "child", "mice": "mouse", "geese": "goose",
@@ -30,11 +31,12 @@ IRREGULAR = {
 class Mentions:
     """A concept is asked for where its own words stand in the prompt, in the singular or the plural, and not negated.
 
-    The longest match wins, so "a hot dog" does not ask for a dog if both are concepts. Synonyms are not guessed at.
+    The longest match wins, so "a polar bear" does not ask for a bear if both are concepts. Synonyms are not guessed at.
     """
 
     def __init__(self, concepts: Sequence[str]) -> None:
-        self._concepts = {tuple(_words(bare(name))): name for name in concepts}
+        self._concepts = {tuple(compound.split()): "" for compound in COMPOUNDS}  # they ask for none of their words
+        self._concepts |= {tuple(_words(bare(name))): name for name in concepts}
         self._longest = max(map(len, self._concepts), default=0)
 
     def __call__(self, prompt: str) -> list[str]:
@@ -50,8 +52,9 @@ class Mentions:
     def _match(self, words: list[str], start: int) -> tuple[str | None, int]:
         for length in range(min(self._longest, len(words) - start), 0, -1):
             *first, last = words[start : start + length]
-            if name := next(filter(None, (self._concepts.get((*first, form)) for form in _singulars(last))), None):
-                return name, length
+            for key in ((*first, form) for form in _singulars(last)):
+                if key in self._concepts:
+                    return self._concepts[key], length
         return None, 1
 
     def _describes_next(self, name: str, words: list[str], end: int) -> bool:

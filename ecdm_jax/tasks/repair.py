@@ -66,7 +66,7 @@ class Job:
     def held(self) -> list[Group]:
         """The other classes, and the prompts to keep."""
         classes = class_groups(self.inspection, []) if self.inspection.trained.vocabulary.classes else []
-        groups = {group.prompt: group for group in (*(Group(text or "(empty)", text) for text in self.keep), *classes)}
+        groups = {group.prompt: group for group in (*(Group(f'"{text}"', text) for text in self.keep), *classes)}
         mended = {target.prompt for target in self.targets}
         return [group for prompt, group in groups.items() if prompt not in mended]
 
@@ -80,16 +80,16 @@ def repair(job: Job, out: Path) -> Proof:
     with exclusive(out / "training"):
         if hosts.agreed(not (out / LORA_FILE).exists()):
             write_bytes(out / LORA_FILE, lora_file(job, train_lora(job, out / "training")))
-        repaired = dataclasses.replace(inspection, model=inspection.model.with_lora_file(out / LORA_FILE))
+        hosts.wait()
+        given = dataclasses.replace(inspection.given, loras=(*inspection.given.loras, str(out / LORA_FILE)))
+        repaired = dataclasses.replace(inspection, model=inspection.model.with_lora_file(out / LORA_FILE), given=given)
         return prove(inspection, repaired, job.targets, job.held, job.count, job.seed, out / "audit")
 
 
 def train_lora(job: Job, folder: Path) -> LoraParams:
     inspection, config = job.inspection, job.config
-    wordings, held = (
-        {target.name: wordings_of(inspection, target) for target in job.targets},
-        held_prompts(inspection, job.targets, job.held),
-    )
+    wordings = {x.name: [text for text in wordings_of(inspection, x) if text not in job.keep] for x in job.targets}
+    held = held_prompts(inspection, job.targets, job.held)
     prompts = dict.fromkeys([inspection.negative_prompt, *held, *(x for each in wordings.values() for x in each)])
     teacher = Teacher(inspection, inspection.sampler((job.seed + TEACHER_STREAM) % 2**31), list(prompts))
     lessons, pictures = {}, PREVIEWED if config.method == "closed-form" else config.pictures

@@ -119,6 +119,8 @@ def run_with_model(arguments: Namespace) -> "Audit":
         with hosts.alone():
             corrections.make_corrections(corrections.planned_corrections(result, out), model.intervene)
         audits.write_page(result, out)
+    if result.status == "failed" and not arguments.images:
+        log.info("To mend the model with a LoRA, run: ecdm repair --from %s", out)
     hosts.wait()
     return result
 

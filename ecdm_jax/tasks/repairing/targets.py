@@ -1,6 +1,7 @@
 """What a repair is to mend: the findings of an audit, or wishes that are stated directly."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -75,7 +76,7 @@ class Audited:
         name, config = (next(iter(self.origin[key]), None) for key in ("model", "config"))
         return Model(name, tuple(self.origin["loras"]), tuple(self.origin["embeddings"]), config)
 
-    @property
+    @functools.cached_property
     def findings(self) -> list[Rate]:
         return [rate for rate in self.rates if rate.verdict == "finding" and rate.change != "improved"]
 
