@@ -32,7 +32,9 @@ def measure(arguments: argparse.Namespace, model: str) -> dict[str, Any]:
     config = RepairConfig(steps=arguments.steps, batch_size=arguments.batch)
     diffusion, prompts, rows = Diffusion.of(backbone), backbone.conditioning(["", "a bird"]), np.arange(arguments.count)
     terms, timesteps = (prompts.rows(rows * 0 + 1),), diffusion.schedule.timesteps(2, dense_at_end=True)
-    paths = record_paths(diffusion, terms, prompts.rows(rows[:1]), 0, rows, timesteps, 3.0, backbone.latent_shape(size))
+    paths = record_paths(
+        diffusion, terms, prompts.rows(rows[:1]), 0, rows, timesteps, 3.0, 1.0, backbone.latent_shape(size)
+    )
     latents, noise_levels, noise = map(np.concatenate, (paths.latents, paths.timesteps, paths.positive))
     examples = Examples(latents, noise_levels, np.zeros(len(latents), np.int32), noise)
     budget = Budget(

@@ -28,6 +28,8 @@ from ecdm_jax.training.lora import Examples
 STEPS = 10  # of each path
 LOWEST_TAUGHT = 0.2  # of the noise schedule. Below it the model draws details, which are left as they are
 RARE = 0.15
+STRENGTHS = (1.0, 2.0, 3.0, 4.0)  # of the edit for a wish
+UNCLEAR, MOST_UNCLEAR = 0.25, 0.05  # the distance of a reading from what was asked, and a share of the edits
 POOL = 16  # concept vectors that are drawn for each that is used
 
 
@@ -50,16 +52,17 @@ def record_paths(
     indices: Int[Array, " batch"],
     timesteps: Timesteps,
     guidance: Any,
+    strength: Any,
     shape: tuple[int, ...],
 ) -> Paths:
-    """The prediction is that under the first term or, with three, that plus the second's less the third's."""
+    """It predicts under the first term. With three, it adds `strength` times the second's less the third's."""
     count = len(indices)
     branches = jax.tree.map(lambda *x: jnp.concatenate(x), *(each.repeated(count) for each in (negative, *terms)))
 
     def denoise(latents: Array, timestep: Array) -> tuple[Array, Any]:
         noises = diffusion.noise(jnp.concatenate([latents] * (1 + len(terms))), timestep, branches)
         base, wanted, *edit = jnp.split(noises, 1 + len(terms))
-        wanted = wanted + edit[0] - edit[1] if edit else wanted
+        wanted = wanted + strength * (edit[0] - edit[1]) if edit else wanted
         return base + guidance * (wanted - base), (latents, jnp.full(count, timestep), wanted, base)
 
     start = draw_noise(example_keys(seed, indices), shape)
@@ -87,21 +90,11 @@ class Teacher:
 
     def lesson(self, target: Target, wordings: Sequence[str], count: int) -> Lesson:
         """A finding is taught by D_c(c), with c from p(c | y). A wish only edits the prompt's own pictures."""
-        context, prompts = self.inspection.trained.model.context, self._in_turn(wordings, count)
-        indices = self._new_noise(count)
+        prompts, indices = self._in_turn(wordings, count), self._new_noise(count)
         if target.is_wish:
-            before = self._read(self._paths(lambda rows: (self.conditioning.rows(prompts[rows]),), indices))
-            old, asked = (self._with_shares(before, shares) for shares in ({}, target.shares))
-
-            def terms(rows: np.ndarray) -> tuple[Conditioning, ...]:
-                return self.conditioning.rows(prompts[rows]), *(Conditioning(context(x[rows])) for x in (asked, old))
-        else:
-            asked = self._with_shares(self._typical(target, indices), _without_faults(target) | target.shares)
-
-            def terms(rows: np.ndarray) -> tuple[Conditioning, ...]:
-                return (Conditioning(context(asked[rows])),)
-
-        paths = self._paths(terms, indices)
+            return self._edited(target, prompts, indices)
+        asked = self._with_shares(self._typical(target, indices), _without_faults(target) | target.shares)
+        paths = self._paths(lambda rows: (self._given(asked[rows]),), indices)
         return Lesson(asked, self._read(paths), paths, prompts)
 
     def examples(self, lessons: Sequence[Lesson], held: Sequence[str], count: int) -> tuple[Examples, Examples]:
@@ -115,6 +108,23 @@ class Teacher:
         some = np.random.default_rng(0).permutation(len(negative.prompts))[: len(positive.prompts) // 2]
         noisy = taught.timesteps >= LOWEST_TAUGHT * Diffusion.of(self.sampler.backbone).schedule.length
         return taught.rows(noisy), Examples.joined([positive, negative.rows(some)])
+
+    def _edited(self, target: Target, prompts: np.ndarray, indices: np.ndarray) -> Lesson:
+        """At the lowest strength that shows clearly in nearly every picture. A prompt may resist its wish."""
+        before = self._read(self._paths(lambda rows: (self.conditioning.rows(prompts[rows]),), indices))
+        old, asked = (self._with_shares(before, shares) for shares in ({}, target.shares))
+
+        def terms(rows: np.ndarray) -> tuple[Conditioning, ...]:
+            return self.conditioning.rows(prompts[rows]), self._given(asked[rows]), self._given(old[rows])
+
+        for strength in STRENGTHS:
+            seen = self._read(paths := self._paths(terms, indices, strength))
+            if (np.abs(seen - asked) > UNCLEAR)[asked != old].sum() <= MOST_UNCLEAR * (asked != old).sum():
+                break
+        return Lesson(asked, seen, paths, prompts)
+
+    def _given(self, vectors: np.ndarray) -> Conditioning:
+        return Conditioning(self.inspection.trained.model.context(vectors))
 
     def _in_turn(self, prompts: Sequence[str], count: int) -> np.ndarray:
         return np.resize([self.prompts.index(prompt) for prompt in prompts], count).astype(np.int32)
@@ -149,7 +159,9 @@ class Teacher:
             labels.known[:, k] = True
         return np.asarray(space.harden(space.fix(jnp.asarray(scores) + 1e-4 * trained.model.constants.means, labels)))
 
-    def _paths(self, terms: Callable[[np.ndarray], tuple[Conditioning, ...]], indices: np.ndarray) -> Paths:
+    def _paths(
+        self, terms: Callable[[np.ndarray], tuple[Conditioning, ...]], indices: np.ndarray, strength: float = 1.0
+    ) -> Paths:
         """Each batch has its own timesteps, so that the LoRA suits any sampler's."""
         sampler, negative = self.sampler, self.conditioning.rows(np.array([0]))
         diffusion, shape = Diffusion.of(sampler.backbone), sampler.backbone.latent_shape(sampler.size)
@@ -162,7 +174,7 @@ class Teacher:
             )
             guidance = float(sampler.sampling.guidance)
             return record_paths(
-                diffusion, terms(rows), negative, sampler.seed, indices[rows], timesteps, guidance, shape
+                diffusion, terms(rows), negative, sampler.seed, indices[rows], timesteps, guidance, strength, shape
             )
 
         return in_batches(
