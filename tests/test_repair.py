@@ -1,5 +1,6 @@
 """Repairs: the exported file, what is taught, the proof's verdicts, resuming, and bad input."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -132,6 +133,8 @@ def test_the_examples_are_the_teachers_predictions_and_have_the_shares(inspectio
     learned = np.array(list(concepts(trained, finding.instruction, ()).concepts.values()))
     assert lesson.asked[:, 2].sum() == 0 < learned[2]
     assert np.abs(lesson.asked.mean(0) - learned)[3:].max() < 0.08
+    relapsed = dataclasses.replace(lesson, seen=np.where(np.arange(32)[:, None] < 5, 1, lesson.asked))
+    assert [len(relapsed.without_faults({2: side}).paths.final) for side in (-1, 0, 1)] == [27, 32, 32]
     taught, held = teacher.examples([lesson], ["other"], 8)
     assert (set(taught.prompts), set(held.prompts), len(set(taught.timesteps)) > 10) == ({1}, {0, 2}, True)
     noise, first = jax.jit(Diffusion.of(inspection.model).noise), held.rows(np.array([0, 9, -1]))

@@ -96,7 +96,8 @@ def train_lora(job: Job, folder: Path) -> LoraParams:
     for target in job.targets:
         lesson = teacher.lesson(target, wordings[target.name], pictures)
         if _can_teach(job, target, lesson):
-            lessons[target.name] = lesson
+            sides = {inspection.trained.vocabulary.concept_index(goal.concept): goal.side for goal in target.goals}
+            lessons[target.name] = lesson.without_faults(sides)
         else:
             held += wordings[target.name]
     if not lessons:

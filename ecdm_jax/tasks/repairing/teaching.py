@@ -79,6 +79,12 @@ class Lesson:
     paths: Paths
     prompts: Int[np.ndarray, " pictures"]
 
+    def without_faults(self, sides: dict[int, int]) -> "Lesson":
+        """Without the pictures that show a fault unasked. `sides` has, by concept, the way that its rate must go."""
+        sound = np.all([side * (self.seen - self.asked)[:, k] > -0.5 for k, side in sides.items()], axis=0)
+        rows = np.flatnonzero(sound | ~sound.any())
+        return Lesson(self.asked[rows], self.seen[rows], Paths(*(x[rows] for x in self.paths)), self.prompts[rows])
+
 
 class Teacher:
     """Draws with the model that is being repaired. `prompts` are all that the LoRA trains under, the negative first."""
@@ -93,7 +99,7 @@ class Teacher:
         prompts, indices = self._in_turn(wordings, count), self._new_noise(count)
         if target.is_wish:
             return self._edited(target, prompts, indices)
-        asked = self._with_shares(self._typical(target, indices), _without_faults(target) | target.shares)
+        asked = self._with_shares(self._typical(target, indices), _rare_faults_gone(target) | target.shares)
         paths = self._paths(lambda rows: (self._given(asked[rows]),), indices)
         return Lesson(asked, self._read(paths), paths, prompts)
 
@@ -185,7 +191,7 @@ class Teacher:
         return self.inspection.reader.read(self.sampler.pictures(paths.final)).probabilities.astype(np.float32)
 
 
-def _without_faults(target: Target) -> dict[str, float]:
+def _rare_faults_gone(target: Target) -> dict[str, float]:
     """The faulty look itself is not taught at all, if the data has it only now and then."""
     ends = {goal: float(goal.side > 0) for goal in target.goals if goal.expectation.source == "run"}
     return {goal.concept: end for goal, end in ends.items() if abs(goal.expectation.distance(end)) <= RARE}
