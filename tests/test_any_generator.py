@@ -206,7 +206,7 @@ def test_discovery_names_a_planted_attribute(shared, tmp_path):
     from ecdm_jax.config.reading import SIGLIP
     from ecdm_jax.data.sources import load_dataset
 
-    faces = load_dataset(CelebAHQ(path=str(shared / "data/celeba_hq_256.tar.gz"), all_classes=True))
+    faces = load_dataset(CelebAHQ(path=str(shared / "data/celeba_hq_256.tar.gz"), all_classes=True, all_concepts=True))
     has = faces.labels.values[:, faces.vocabulary.concept_index("blond hair")] > 0
     without = np.flatnonzero(~has)
     for name, rows in (("new", [*np.flatnonzero(has)[:28], *without[:4]]), ("old", without[4:36])):

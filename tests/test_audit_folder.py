@@ -66,6 +66,7 @@ def by_labels(command, siglip, dinov2):
 
 def test_a_killed_audit_resumes_to_the_same_result(command, toy_run, monkeypatch):
     arguments = ["audit", "--run", toy_run, "--count", 32, "--batch-size", 8, "--out"]
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")  # as this process uses, so that the rounding is the same
     killed = subprocess.run([sys.executable, "-c", KILLED_AT_THE_SECOND_PART, *map(str, arguments), "killed"])
     assert (killed.returncode, Path("killed/audit.json").exists()) == (-signal.SIGKILL, False)
     drawn, draw = [], Sampler.draw

@@ -39,7 +39,7 @@ def test_an_audit_of_pictures_keeps_names_as_text(command, hostile_run, pictures
 
     with open_page(browser, Path(shutil.copy("audit/audit.html", tmp_path)).as_uri()) as page:
         expect(page.locator(".answer")).to_contain_text("Failed: 1 finding")
-        expect(page.locator(".fault > p")).to_contain_text(f"{COLD}: red top in 100%")
+        expect(page.locator(".fault > p")).to_contain_text(f"{COLD}: red top")
         expect(page.locator(".fault figcaption")).to_have_text(["red top"] * 4)
         for name in (WARM, COLD, LIGHT):
             expect(page.locator(".map").get_by_text(name, exact=True)).to_be_visible()

@@ -135,7 +135,7 @@ def test_names_stay_text_in_the_page_and_the_tables(words, tiles):
 
 def test_a_reader_needs_a_concept():
     with pytest.raises(InputError, match="at least one concept"):
-        Reader()
+        Reader().read([])
 
 
 def shape(kind, colour):
