@@ -69,7 +69,7 @@ def test_an_audit_of_pictures_keeps_names_as_text(command, hostile_run, pictures
     status, out, err = command("audit", "--from", "audit", "--verify", "answers.csv", "--json")
     (rate,) = (rate for rate in json.loads(out)["rates"] if rate["basis"] == "checks")
     assert (rate["class"], rate["concept"], rate["checks"], rate["estimate"]) == (COLD, "red top", 12, 0), err
-    assert json.loads(out)["findings"] == []
+    assert {x["concept"] for x in json.loads(out)["findings"]} == {"green top", "blue top"}  # those were not checked
 
 
 def brightness(screenshot):

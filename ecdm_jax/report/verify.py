@@ -44,7 +44,7 @@ def page(audit: Audit, folder: Path) -> bytes:
 
     vocabulary = audit._readings.plan.vocabulary
     in_doubt = [
-        rate.concept for rate in (*audit.cannot_tell, *audit.findings) if rate.reason is None or rate.more_checks
+        rate.concept for rate in (*audit.findings, *audit.cannot_tell) if rate.reason is None or rate.more_checks
     ]
     data = {
         "audit": audit._readings.plan.id,
