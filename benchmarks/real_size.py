@@ -66,9 +66,9 @@ def measure(job: str, arguments: argparse.Namespace, backbone: str) -> dict[str,
 
 
 def write_backbone() -> str:
-    from sd21 import random_sd21
+    from random_models import random_model
 
-    return random_sd21()
+    return random_model("sd2")
 
 
 if __name__ == "__main__":

@@ -21,10 +21,10 @@ def measure(arguments: argparse.Namespace, model: str) -> dict[str, Any]:
     from ecdm_jax.config.training import Budget
     from ecdm_jax.diffusion.denoiser import Diffusion
     from ecdm_jax.runtime.runs import TrainingFolder
-    from ecdm_jax.tasks.repair import batch_pieces
     from ecdm_jax.tasks.repairing.teaching import record_paths
     from ecdm_jax.training.loop import optimise
-    from ecdm_jax.training.lora import Examples, lora_problem, scaled
+    from ecdm_jax.training.lora import Examples, lora_problem, scaled, training_bytes
+    from ecdm_jax.training.pieces import fitted_pieces
     from ecdm_jax.training.trial import peak_memory_gb
     from ecdm_jax.weights.kohya import kohya_file
 
@@ -37,11 +37,11 @@ def measure(arguments: argparse.Namespace, model: str) -> dict[str, Any]:
     )
     latents, noise_levels, noise = map(np.concatenate, (paths.latents, paths.timesteps, paths.positive))
     examples = Examples(latents, noise_levels, np.zeros(len(latents), np.int32), noise)
-    budget = Budget(
-        config.steps, config.batch_size, batch_pieces(config, size), config.steps, 0, False, config.optimiser
-    )
+    reserved = training_bytes(backbone.unet, config.rank)
+    pieces, checkpointing = fitted_pieces(backbone, size, [config.batch_size], 1, reserved)
+    budget = Budget(config.steps, config.batch_size, pieces, config.steps, 0, False, config.optimiser)
     with tempfile.TemporaryDirectory() as folder:
-        problem = lora_problem(diffusion, prompts, examples, examples, config, 0)
+        problem = lora_problem(Diffusion.of(backbone, checkpointing), prompts, examples, examples, config, 0)
         lora = scaled(optimise(TrainingFolder(Path(folder), budget), problem))
     if not all(np.isfinite(up).all() and np.any(up) for _, up in lora.values()):
         raise SystemExit("a layer of the LoRA did not train")
@@ -50,9 +50,9 @@ def measure(arguments: argparse.Namespace, model: str) -> dict[str, Any]:
 
 
 def write_backbone() -> str:
-    from sd21 import random_sd15
+    from random_models import random_model
 
-    return random_sd15()
+    return random_model("sd1")
 
 
 if __name__ == "__main__":

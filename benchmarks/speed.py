@@ -17,10 +17,10 @@ import numpy as np
 import peer
 from flops import flops
 from measuring import report
-from sd21 import random_sd21
+from random_models import random_model
 
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.config import Method, Optimiser
 from ecdm_jax.diffusion.denoiser import Diffusion
@@ -31,7 +31,11 @@ from ecdm_jax.training.step import State, build_step
 from ecdm_jax.training.trial import peak_memory_gb
 
 CONCEPTS, CLASSES = 112, 20
-TOLERANCE = {"float32": 1e-3, "bfloat16": 0.15}  # of the relative difference between the two sides' outputs
+TOLERANCE = {
+    "float32": 1e-3,
+    "bfloat16": 0.15,
+    "float16": 0.15,
+}  # of the relative difference between the two sides' outputs
 RNG = np.random.default_rng(0)
 
 
@@ -39,7 +43,7 @@ def normal(*shape: int) -> np.ndarray:
     return RNG.standard_normal(shape, np.float32)
 
 
-def random_model(tokens: int, width: int) -> ConceptModel:
+def random_concepts(tokens: int, width: int) -> ConceptModel:
     labels = np.full(CLASSES, 1 / CLASSES), np.full(CONCEPTS, 0.3), RNG.random((CLASSES, 32, CONCEPTS)).round()
     constants = jax.device_put(Constants(*normal(2, tokens, width), normal(CLASSES, width), *labels))
     model = ConceptModel.assemble(None, constants, Vocabulary(tuple(map(str, range(CONCEPTS)))), Method(), ())
@@ -98,10 +102,10 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=7)
     parser.add_argument("--rows", nargs="+", default=["sampling", "gradient", "training"])
     arguments = parser.parse_args()
-    backbone, batch = Backbone(arguments.model or random_sd21()), arguments.batch
+    backbone, batch = Backbone(arguments.model or random_model("sd2")), arguments.batch
     shape = backbone.latent_shape(backbone.image_size(arguments.size))
     model, theirs = (
-        random_model(backbone.clip.positions, backbone.clip.sizes.hidden_size),
+        random_concepts(backbone.tokenize.length, backbone.unet_network["cross_attention_dim"]),
         peer.Peer(backbone.folder, backbone.dtype.name),
     )
     inputs = (

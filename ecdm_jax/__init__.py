@@ -13,14 +13,16 @@ if TYPE_CHECKING:
     from ecdm_jax.ecbm.model import ECBM
     from ecdm_jax.model import ECDM
     from ecdm_jax.reader import Reader
+    from ecdm_jax.runtime.progress import show_progress
     from ecdm_jax.training.train import train
 
-__all__ = ["ECBM", "ECDM", "InputError", "Reader", "train"]
+__all__ = ["ECBM", "ECDM", "InputError", "Reader", "show_progress", "train"]
 
 _HOMES = {
     "ECBM": "ecdm_jax.ecbm.model",
     "ECDM": "ecdm_jax.model",
     "Reader": "ecdm_jax.reader",
+    "show_progress": "ecdm_jax.runtime.progress",
     "train": "ecdm_jax.training.train",
 }
 

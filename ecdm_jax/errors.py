@@ -3,7 +3,10 @@
 import contextlib
 import difflib
 import math
+import sys
 from collections.abc import Iterable, Iterator
+
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 
 
 class InputError(ValueError):
@@ -26,7 +29,13 @@ def require_range(settings: object, low: float, high: float, *names: str) -> Non
             raise InputError(f"{name.replace('_', '-')} is {value}, but must be {allowed}.")
 
 
-def check_loading(preset: str | None, batch_size: int | None) -> None:
+def check_precision(precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise unknown_name("precision", precision, PRECISIONS)
+
+
+def check_loading(preset: str | None, batch_size: int | None, precision: str | None = None) -> None:
+    check_precision(precision or "auto")
     if preset not in (None, "paper"):
         raise unknown_name("preset", str(preset), ["paper"])
     if batch_size is not None and batch_size < 1:
@@ -40,6 +49,14 @@ def missing_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InputError(f'This needs {error.name}. Install it with: pip install "ecdm-jax[{extra}]"') from error
+
+
+def check_can_train() -> None:
+    if sys.platform == "win32":
+        raise InputError(
+            "Training needs Linux or macOS, because array_record does not work on Windows. There, train under WSL 2.\n"
+            "Reading and auditing pictures need no training."
+        )
 
 
 def first_line(error: BaseException) -> str:

@@ -71,6 +71,7 @@ class ECDM:
         preset: str | None = None,
         batch_size: int | None = None,
         encoders: Sequence[str] = (),
+        precision: str | None = None,
     ) -> "ECDM":
         """Open a run folder. The backbone's weights are loaded when a job first needs them.
 
@@ -83,9 +84,11 @@ class ECDM:
             preset: `"paper"` uses the paper's inference in place of ours.
             batch_size: How many images to process at once.
             encoders: Where the reader's SigLIP 2 and DINOv2 are now, if they have moved.
+            precision: `"float32"`, `"bfloat16"`, `"float16"`, or `"auto"` for what suits the device. By default, the
+                run's setting.
         """
         loading = backbone, _listed(networks), preset, batch_size, _listed(backbone_loras), _listed(encoders)
-        return cls(LoadedRun(run, *loading))
+        return cls(LoadedRun(run, *loading, precision))
 
     @property
     def concept_names(self) -> tuple[str, ...]:

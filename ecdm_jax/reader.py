@@ -18,7 +18,7 @@ from ecdm_jax.concepts import fold
 from ecdm_jax.data.images import Images, each_source, list_images
 from ecdm_jax.data.label_tables import LabelTable, gather_labels, table_vocabulary
 from ecdm_jax.data.phrases import Phrase, parse_concepts
-from ecdm_jax.errors import InputError
+from ecdm_jax.errors import InputError, check_precision
 from ecdm_jax.readers.pixels import PixelReader, pixel_encoders
 from ecdm_jax.readers.results import Interpretation, interpretations
 from ecdm_jax.runtime.outputs import shareable_path
@@ -38,6 +38,7 @@ class Reader:
         labels: A table with an `image` column and a column of 1 and 0 for each concept, or several tables. Blank
             cells are unknown. With no `concepts`, the table's columns are the concepts.
         encoders: Hub ids or folders of a SigLIP 2 or a DINOv2 model, in place of the default of its family.
+        precision: `"float32"`, `"bfloat16"`, `"float16"`, or `"auto"` for what suits the device.
 
     Example:
         ```python
@@ -53,13 +54,15 @@ class Reader:
         subject: str | None = None,
         labels: Paths | None = None,
         encoders: Paths = (),
+        precision: str = "auto",
     ) -> None:
+        check_precision(precision)
         vocabulary = parse_concepts(_listed(concepts))
         self._tables = [LabelTable.read(Path(path), vocabulary) for path in _listed(labels or ())]
         if subject is not None and not subject.strip():
             raise InputError('The subject is empty. Name what the pictures are of, such as "face", or leave it out.')
         self._vocabulary = table_vocabulary(self._tables) if self._tables and not vocabulary.concepts else vocabulary
-        self._subject, self._encoders = subject, _listed(encoders)
+        self._subject, self._encoders, self._precision = subject, _listed(encoders), precision
         self._labelled: list[Path] = []
         for name in self.concept_names:
             if (phrase := Phrase.of(name, subject)).absent:
@@ -179,7 +182,8 @@ class Reader:
 
     @functools.cached_property
     def _pixels(self) -> PixelReader:
-        return PixelReader(self._vocabulary, self._subject, pixel_encoders(self._encoders, bool(self._tables)))
+        encoders = pixel_encoders(self._encoders, bool(self._tables), precision=self._precision)
+        return PixelReader(self._vocabulary, self._subject, encoders)
 
     def _ready(self, folders: Sequence[Path]) -> PixelReader:
         """The labels are fitted on first use, because their paths may start from the folder that is read."""

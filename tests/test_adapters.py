@@ -8,19 +8,16 @@ import jax
 import numpy as np
 import pytest
 import torch
-import toy
 from diffusers import StableDiffusionPipeline
-from diffusers.loaders import single_file_utils as converter
 from flax import serialization
-from peft import LoraConfig, get_peft_model_state_dict
-from safetensors.torch import load_file, save_file
+from peft import LoHaConfig, LoKrConfig, LoraConfig, get_peft_model_state_dict, inject_adapter_in_model
+from safetensors.torch import save_file
 
 from ecdm_jax import ECDM, InputError, train
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.config import Model
-from ecdm_jax.weights.files import PARTS, locate
-from ecdm_jax.weights.tensors import flax_name
+from ecdm_jax.weights.files import locate
 
 MODEL, PROMPT = "builtin:sketchbirds", "a photo of the bird <sks> with red crown"
 LATENTS = np.random.default_rng(0).standard_normal((1, 8, 8, 4), np.float32)
@@ -80,7 +77,7 @@ def test_scales_add_up_and_zero_is_the_base(lora):
     np.testing.assert_allclose(ours(loras=[f"{path}:0.25", f"{path}:0.75"]), lora[1], atol=1e-4)
 
 
-@pytest.mark.parametrize("key", ["<sks>", "emb_params"])
+@pytest.mark.parametrize("key", ["<sks>", "emb_params", "emp_params"])
 def test_an_embedding_of_two_vectors_agrees_with_pytorch(tmp_path, key, record_property):
     model, path = pipeline(), tmp_path / "<sks>.safetensors"
     vectors = torch.randn(2, model.text_encoder.config.hidden_size, generator=torch.manual_seed(0))
@@ -89,6 +86,70 @@ def test_an_embedding_of_two_vectors_agrees_with_pytorch(tmp_path, key, record_p
     error = np.abs(ours(embeddings=[str(path)]) - theirs(model)).max()
     record_property("embedding", float(error))
     assert error < 1e-4 < np.abs(ours() - theirs(model)).max()
+
+
+@pytest.mark.parametrize("kind", ["dora", "loha", "lokr"])
+@torch.no_grad()
+def test_dora_and_lycoris_agree_with_peft(tmp_path, kind):
+    torch.manual_seed(0)
+    model, layers = pipeline(), ["to_q", "to_k", "conv1"]
+    factored = {"r": 2, "alpha": 4, "target_modules": layers, "use_effective_conv2d": True}
+    config = {
+        "dora": LoraConfig(r=2, lora_alpha=4, target_modules=layers, use_dora=True),
+        "loha": LoHaConfig(**factored),
+        "lokr": LoKrConfig(**factored),
+    }[kind]
+    inject_adapter_in_model(config, model.unet)
+    renamed = {"lora_A": "lora_down.weight", "lora_B": "lora_up.weight", "lora_magnitude_vector": "dora_scale"}
+    stored = {}
+    for key, tensor in model.unet.named_parameters():
+        if match := re.fullmatch(r"(.*)\.(\w+)\.default(\.weight)?", key):
+            name, role = "lora_unet_" + match[1].replace(".", "_"), renamed.get(match[2], match[2])
+            tensor.copy_(tensor * 1.1 if role == "dora_scale" else 0.15 * torch.randn_like(tensor))
+            values = tensor.reshape(-1, 1) if role == "dora_scale" and tensor.ndim == 1 else tensor
+            stored |= {
+                f"{name}.{role}": values.transpose(0, 1).contiguous()
+                if role == "dora_scale" and values.ndim == 4
+                else values,
+                f"{name}.alpha": torch.tensor(4.0),
+            }
+    save_file(stored, tmp_path / "adapter.safetensors")
+    expected = theirs(model)
+    assert np.abs(ours(loras=[str(tmp_path / "adapter.safetensors")]) - expected).max() < 1e-4
+    assert np.abs(ours() - expected).max() > 0.01
+
+
+@torch.no_grad()
+def test_a_lora_brings_its_clip_skip_and_its_embeddings(tmp_path, caplog):
+    model, path = pipeline(), tmp_path / "lora.safetensors"
+    vectors = torch.randn(2, 64, generator=torch.manual_seed(0))
+    halves = {f"{KEYS}.lora_down.weight": torch.zeros(2, 64), f"{KEYS}.lora_up.weight": torch.zeros(128, 2)}
+    save_file(halves | {"bundle_emb.<sks>.string_to_param.*": vectors}, path, {"ss_clip_skip": "2"})
+    model.load_textual_inversion({"<sks>": vectors})
+    ids = model.tokenizer(
+        model.maybe_convert_prompt(PROMPT, model.tokenizer), padding="max_length", return_tensors="pt"
+    )
+    states = model.text_encoder(ids.input_ids, output_hidden_states=True).hidden_states
+    caplog.set_level("INFO")
+    for given, layer in ((None, -2), (1, -1)):
+        found = Backbone(MODEL, loras=[str(path)], clip_skip=given).embed([PROMPT])
+        np.testing.assert_allclose(found, model.text_encoder.final_layer_norm(states[layer]), atol=1e-4)
+    assert caplog.text.count("CLIP skip is 2") == 1
+
+
+def test_a_renamed_peft_lora_keeps_its_alpha_or_says_what_it_assumes(toy_backbone, tmp_path, caplog):
+    layer = "base_model.model.mid_block.attentions.0.transformer_blocks.0.attn2.to_k"
+    halves = {f"{layer}.lora_A.weight": torch.eye(2, 24), f"{layer}.lora_B.weight": torch.eye(32, 2)}
+    save_file(halves, path := tmp_path / "renamed.safetensors")
+
+    def weights(*loras):
+        return np.concatenate([np.ravel(x) for x in jax.tree.leaves(Backbone(str(toy_backbone), loras=loras).unet)])
+
+    assumed = weights(f"{path}:0.5")
+    assert "alpha is taken to be its rank" in caplog.text
+    (tmp_path / "adapter_config.json").write_text('{"r": 2, "lora_alpha": 1}')
+    np.testing.assert_array_equal(weights(str(path)), assumed)
+    assert np.abs(assumed - weights()).max() == pytest.approx(0.5)
 
 
 KEYS = "lora_unet_mid_block_attentions_0_transformer_blocks_0_attn2_to_k"
@@ -106,7 +167,9 @@ def write_lora(path, width=24, layer=KEYS, **more):
         ({"width": 768}, "width 768, and the model 24"),
         ({f"{KEYS}.alpha": torch.ones(1).to(torch.float8_e4m3fn)}, "8-bit"),
         ({"layer": "lora_unet_nowhere"}, "lora_unet_nowhere.*unused"),
-        ({f"{KEYS}.dora_scale": torch.ones(1)}, "dora_scale.*unused"),
+        ({f"{KEYS}.oft_blocks": torch.ones(1)}, "oft_blocks.*unused"),
+        ({"width": 2048}, r"a LoRA for SDXL(.|\n)*audit --images"),
+        ({"layer": "lora_unet_double_blocks_0_img_attn_proj"}, r"a LoRA for FLUX(.|\n)*audit --images"),
     ],
 )
 def test_a_lora_that_does_not_fit_is_refused(toy_backbone, tmp_path, options, message):
@@ -155,64 +218,3 @@ def test_shards_and_msgpack_are_the_same_model(toy_backbone, tmp_path):
     assert len(list((copy / "unet").glob("*.safetensors"))) > 1
     assert other.fingerprint.matches(original.fingerprint)
     jax.tree.map(np.testing.assert_array_equal, *((x.unet.params, x.vae.params) for x in (original, other)))
-
-
-@pytest.fixture(scope="module", params=["sd1", "sd2"])
-def single_file(request, real_configs, tmp_path_factory):
-    """The real names at the real depth, with narrow layers and random values. Returns the file and its configs."""
-    from diffusers import AutoencoderKL, UNet2DConditionModel
-    from transformers import CLIPTextConfig, CLIPTextModel
-
-    source = real_configs / ("stable-diffusion-v1-5" if request.param == "sd1" else "stable-diffusion-2-1-base")
-    folder = shutil.copytree(source, tmp_path_factory.mktemp("single") / "configs")
-    toy.edit_json(
-        folder / "unet/config.json", block_out_channels=[32, 64, 96, 96], cross_attention_dim=16, attention_head_dim=2
-    )
-    toy.edit_json(folder / "vae/config.json", block_out_channels=[32, 64, 96, 96])
-    toy.edit_json(folder / "text_encoder/config.json", hidden_size=16, intermediate_size=8, num_attention_heads=2)
-    with torch.device("meta"):
-        models = {
-            "unet": UNet2DConditionModel.from_config(UNet2DConditionModel.load_config(folder / "unet")),
-            "vae": AutoencoderKL.from_config(AutoencoderKL.load_config(folder / "vae")),
-            "text_encoder": CLIPTextModel(CLIPTextConfig.from_pretrained(folder / "text_encoder")),
-        }
-
-    def convert(tensors):
-        text = converter.convert_ldm_clip_checkpoint(tensors)
-        return {
-            "unet": converter.convert_ldm_unet_checkpoint(dict(tensors), models["unet"].config),
-            "vae": converter.convert_ldm_vae_checkpoint(dict(tensors), models["vae"].config),
-            "text_encoder": text
-            or converter.convert_open_clip_checkpoint(models["text_encoder"], tensors, "cond_stage_model.model."),
-        }
-
-    # A first pass, on tensors that hold their own index, tells which shape each name needs.
-    names = (real_configs / f"single-file-names-{request.param}.txt").read_text().split()
-    marked = {
-        name: torch.full((48, 16, 1, 1) if ".attn_1." in name else (48, 16), float(i)) for i, name in enumerate(names)
-    }
-    tensors, generator = {name: torch.zeros(16, 16) for name in names}, torch.manual_seed(0)
-    for part, converted in convert(marked).items():
-        shapes = {flax_name(key): x.shape for key, x in models[part].state_dict().items()}
-        for key, mark in converted.items():
-            name, shape = names[int(mark.flatten()[0])], list(shapes.get(flax_name(key), (1, 77)))
-            shape[0] *= 3 if "in_proj" in name else 1
-            tensors[name] = torch.randn(shape + [1, 1] * (".attn_1." in name and len(shape) == 2), generator=generator)
-    save_file(tensors, folder.parent / "model.safetensors")
-    return folder.parent / "model.safetensors", folder, convert(load_file(folder.parent / "model.safetensors"))
-
-
-def test_a_single_file_agrees_with_the_converter_of_diffusers(single_file):
-    path, configs, converted = single_file
-    backbone = Backbone(str(path), config=str(configs))
-    for part in PARTS:
-        expected = {
-            flax_name(key): x
-            for key, x in converted[part].items()
-            if not re.search("position_ids|text_projection", key)
-        }
-        found = {name: x for name, x in backbone.tensors(part).items() if "position_ids" not in name}
-        assert found.keys() == expected.keys()
-        for name, tensor in found.items():
-            np.testing.assert_array_equal(tensor.read().squeeze(), expected[name].squeeze(), name)
-        assert getattr(backbone, part).params  # every parameter is found, with its shape

@@ -15,10 +15,9 @@ from safetensors.numpy import save_file as save_arrays
 from safetensors.torch import load_file, save_file
 
 from ecdm_jax import InputError
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.convolution import convolution
-from ecdm_jax.backbone.layers import attention_kernel
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampler import sample_latents
 from ecdm_jax.diffusion.sampling import draw_noise, example_keys
@@ -101,15 +100,25 @@ def test_a_step_with_eta(toy_backbone, prediction):
         np.testing.assert_allclose(to_torch(stepped), expected.prev_sample, atol=1e-4)
 
 
-def test_bfloat16_stays_near_float32(toy_backbone):
-    inputs = (
-        jax.random.normal(jax.random.key(0), (2, 6, 6, 3)),
-        jnp.array([10, 400]),
-        Conditioning(jnp.ones((2, 29, 24))),
-    )
-    full, half = (jax.jit(lambda u: u(*inputs))(Backbone(str(toy_backbone), p).unet) for p in ("float32", "bfloat16"))
-    assert half.dtype == jnp.float32
-    assert 0 < np.abs(full - half).max() < 0.05
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_half_precision_stays_near_float32_even_for_a_tiny_loss(toy_backbone, precision):
+    latents, timesteps = jax.random.normal(jax.random.key(0), (2, 6, 6, 3)), jnp.array([10, 400])
+
+    @jax.jit
+    def output_and_gradient(unet):
+        output, pull_back = jax.vjp(lambda x: unet(latents, timesteps, Conditioning(x)), jnp.ones((2, 29, 24)))
+        return output, pull_back(1e-9 * latents)[0] * 1e9  # float16 would round such a gradient to 0
+
+    full, half = (output_and_gradient(Backbone(str(toy_backbone), each).unet) for each in ("float32", precision))
+    for exact, rounded in zip(full, half, strict=True):
+        assert rounded.dtype == jnp.float32
+        assert 0 < np.abs(exact - rounded).max() < 0.1 * np.abs(exact).max()
+
+
+def test_an_autoencoder_that_overflows_float16_stays_finite(toy_backbone, copy):
+    rewrite(copy / VAE, lambda tensors: tensors | {"decoder.conv_in.weight": tensors["decoder.conv_in.weight"] * 1e6})
+    latents = np.random.default_rng(0).standard_normal((1, 6, 6, 3), np.float32)
+    np.testing.assert_allclose(*(Backbone(str(copy), each).decode(latents) for each in ("float16", "float32")))
 
 
 @pytest.mark.parametrize(("side", "stride", "kernel"), [(2, 1, 3), (9, 1, 3), (9, 2, 3), (4, 2, 3), (5, 1, 1)])
@@ -162,22 +171,6 @@ def test_recomputation_changes_no_gradient(toy_backbone):
     np.testing.assert_allclose(*(jax.jit(gradient)(context, unet) for unet in unets), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("capability", "dtype", "width", "keys", "kernel"),
-    [
-        (9.0, jnp.bfloat16, 64, 4096, "cudnn"),
-        (9.0, jnp.bfloat16, 64, 77, "xla"),
-        (9.0, jnp.float32, 64, 4096, "xla"),
-        (9.0, jnp.bfloat16, 160, 256, "cudnn"),
-        (8.6, jnp.bfloat16, 160, 256, "xla"),
-        (7.5, jnp.float16, 64, 4096, "xla"),
-        (None, jnp.bfloat16, 64, 4096, "xla"),
-    ],
-)
-def test_the_choice_of_attention_kernel(capability, dtype, width, keys, kernel):
-    assert attention_kernel(capability, dtype, width, 4096, keys) == kernel
-
-
 @pytest.fixture
 def copy(toy_backbone, tmp_path):
     return shutil.copytree(toy_backbone, tmp_path / "model")
@@ -206,7 +199,7 @@ def test_a_wrong_tensor_is_named(copy, change, message):
 
 def test_a_cut_file_and_a_pickle_are_refused(copy):
     (copy / UNET).write_bytes((copy / UNET).read_bytes()[:-100])
-    with pytest.raises(InputError, match="damaged"):
+    with pytest.raises(InputError, match="truncated download"):
         _ = Backbone(str(copy)).unet
     (copy / UNET).rename((copy / UNET).with_suffix(".bin"))
     with pytest.raises(InputError, match="pickle"):
@@ -214,7 +207,7 @@ def test_a_cut_file_and_a_pickle_are_refused(copy):
 
 
 def test_an_option_that_is_not_implemented_is_refused(copy):
-    toy.edit_json(copy / "unet/config.json", addition_embed_type="text_time")
+    toy.edit_json(copy / "unet/config.json", addition_embed_type="image")
     with pytest.raises(InputError, match="addition_embed_type"):
         Backbone(str(copy))
 

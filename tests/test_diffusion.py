@@ -5,13 +5,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.diffusion import null_text
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.editing import edit, inpaint
 from ecdm_jax.diffusion.sampling import draw_noise, example_keys, invert, sample
 from ecdm_jax.diffusion.schedule import Schedule
+from ecdm_jax.tasks.editing.editor import carry_detail
+from ecdm_jax.tasks.impute import RECONSTRUCTION_WEIGHT
+from ecdm_jax.tasks.intervene import guidance_scales
 
 SCHEDULE = Schedule.from_config({"beta_schedule": "linear", "set_alpha_to_one": True})
 KEYS, SHAPE = example_keys(0, jnp.arange(64)), (4, 4, 4)
@@ -74,11 +77,51 @@ def test_inpainting_keeps_what_is_known_and_samples_the_rest():
     assert (filled[:, :2].mean(), filled[:, :2].std()) == pytest.approx((2.0, 0.5), abs=0.04)
 
 
+def one_colour(latents, timestep, spread=0.3):
+    """The best denoiser for images of one standard normal colour, with some texture."""
+    alpha, cells = SCHEDULE.alpha(timestep), latents.shape[1] * latents.shape[2]
+    colour, texture = latents.mean((1, 2), keepdims=True), alpha * spread**2 + 1 - alpha
+    return jnp.sqrt(1 - alpha) * ((latents - colour) / texture + colour / (texture + alpha * cells))
+
+
+@pytest.mark.parametrize("side", [8, 128])
+def test_inpainting_continues_the_visible_colour_at_any_size(side):
+    known = 1.5 + 0.3 * draw_noise(KEYS[:8], (side, side, 4), 7)
+    top = jnp.zeros((1, side, side, 1)).at[:, : side // 2].set(1)
+
+    def colour_error(weight):
+        filled = inpaint(one_colour, SCHEDULE, known, SCHEDULE.timesteps(20), KEYS[:8], top, weight)
+        return np.sqrt(((filled[:, : side // 2].mean((1, 2)) - 1.5) ** 2).mean())
+
+    assert colour_error(RECONSTRUCTION_WEIGHT) < 0.5 * colour_error(0)
+
+
+def test_an_edit_under_each_guidance_scale_is_as_large_at_any_size():
+    def shifts(side):
+        clean, path = draw_noise(KEYS[:2], (side, side, 4), 99) / 2, SCHEDULE.timesteps(20)
+        edits = (edit(gaussian(0), gaussian(x), SCHEDULE, clean, path, KEYS[:2], jnp.ones((1, side, side, 1))) for x in scales)
+        return [(each - clean).mean() for each in edits]
+
+    scales = guidance_scales(3.0)
+    assert (scales, guidance_scales(7.5)[1]) == ((1.5, 3, 5), 7.5)
+    np.testing.assert_allclose(shifts(8), shifts(128), rtol=1e-3)
+
+
+@pytest.mark.parametrize(("cells", "stride"), [(8, 8), (128, 8), (8, 32)])
+def test_detail_is_kept_from_one_cell_beyond_an_edit_at_any_size(cells, stride):
+    original = np.random.default_rng(0).normal(0, 0.05, (cells * stride, cells * stride, 3)).astype("f4")
+    old, new = np.zeros((2, *original.shape), "f4")
+    new[: 2 * stride] = 0.5
+    kept = ((carry_detail(original, old, new, stride) - new) * original).sum((1, 2)) / (original**2).sum((1, 2))
+    assert kept[: 2 * stride + stride // 16].max() < 0.01 < 0.99 < kept[3 * stride :].min()
+
+
 def test_null_text_brings_guided_sampling_back_to_the_pivots(toy_backbone):
     backbone = Backbone(str(toy_backbone))
     diffusion, contexts = Diffusion.of(backbone), jnp.asarray(backbone.embed(["a bird", ""]))
     path, clean = diffusion.schedule.timesteps(5), draw_noise(KEYS[:2], (6, 6, 3))
     pivots = invert(diffusion.conditioned(Conditioning(contexts[:1])), diffusion.schedule, clean, path, refinements=5)
+    prompt, empty = Conditioning(contexts[:1]), Conditioning(contexts[1:])
     replay = jax.jit(null_text.replay, static_argnums=6)
-    plain, tuned = (replay(diffusion, pivots, path, contexts[:1], contexts[1:], 7.5, n)[-1] - clean for n in (0, 30))
+    plain, tuned = (replay(diffusion, pivots, path, prompt, empty, 7.5, n)[-1] - clean for n in (0, 30))
     assert (tuned**2).mean() < 0.5 * (plain**2).mean()

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from flax import traverse_util
 
-from ecdm_jax.backbone.families import single_file_tensors
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import Conditioning, UNet
+from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.backbone.vae import VAE
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Method, Optimiser
@@ -37,7 +37,7 @@ def count(tree):
 
 
 def parameter_names(backbone):
-    networks = {"unet": backbone.unet_network, "vae": backbone.vae_network, "text_encoder": backbone.clip}
+    networks = {"unet": backbone.unet_network, "vae": backbone.vae_network, **backbone.clips}
     return {
         part: set(map(parameter_name, traverse_util.flatten_dict(x.parameter_shapes()))) for part, x in networks.items()
     }
@@ -46,7 +46,7 @@ def parameter_names(backbone):
 @pytest.mark.parametrize(("family", "padding"), [("sd2", 0), ("sd1", 49407)])
 def test_real_checkpoints_name_exactly_our_parameters(real_configs, family, padding):
     backbone = Backbone(str(real_configs / MODELS[family]))
-    assert backbone.tokenize(["a bird"])[0, 4:].tolist() == [padding] * 73
+    assert backbone.tokenize(["a bird"])[0, 0, 4:].tolist() == [padding] * 73
     stored = [line.split("/") for line in (real_configs / f"tensor-names-{family}.txt").read_text().split()]
     for part, ours in parameter_names(backbone).items():
         assert ours == {flax_name(name) for where, name in stored if where == part and "position_ids" not in name}
@@ -79,7 +79,7 @@ def test_training_generate_and_interpret_trace(real_configs):
     )
     draw = functools.partial(sample_latents, guidance=7.5, eta=0.0, second_order=True, shape=latent)
     latents = jax.eval_shape(
-        draw, diffusion, Conditioning(context), Conditioning(unknown), 0, np.arange(2), diffusion.schedule.timesteps(20)
+        draw, diffusion, Conditioning(context), unknown, 0, np.arange(2), diffusion.schedule.timesteps(20)
     )
     vae = VAE(backbone.vae_network.parameter_shapes(), backbone.vae_network)
     assert jax.eval_shape(VAE.decode, vae, latents).shape == (2, 512, 512, 3)
@@ -95,6 +95,7 @@ def test_training_generate_and_interpret_trace(real_configs):
 def test_real_single_files_name_exactly_our_parameters(real_configs, family):
     backbone, file = Backbone(str(real_configs / MODELS[family])), object.__new__(SingleFile)
     names = (real_configs / f"single-file-names-{family}.txt").read_text().split()
-    file.tensors = {name: Tensor(real_configs, name, (3, 3), None) for name in names}
-    for part, tensors in single_file_tensors(file, backbone.unet_network, backbone.vae_network, backbone.clip).items():
-        assert {name for name in tensors if "position_ids" not in name} == parameter_names(backbone)[part]
+    file.tensors = {name: Tensor(real_configs, name, (3, 3), np.ones((3, 3))) for name in names}
+    backbone.source.file = file
+    for part, ours in parameter_names(backbone).items():
+        assert {name for name in backbone.tensors(part) if "position_ids" not in name} == ours

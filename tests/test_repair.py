@@ -17,8 +17,9 @@ from safetensors import safe_open
 from ecdm_jax import InputError
 from ecdm_jax.audit.expectations import Expectation
 from ecdm_jax.audit.results import Rate
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import Conditioning, UNet
+from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.config import RepairConfig
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.tasks import repair

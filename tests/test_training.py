@@ -3,13 +3,19 @@
 import dataclasses
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
+from functools import partial
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 import toy
 
-from ecdm_jax import ECDM, InputError, train
+from ecdm_jax import ECDM, InputError, show_progress, train
 from ecdm_jax.cli.configs import load_config, packaged_configs
 from ecdm_jax.config import Method, Optimiser
 from ecdm_jax.runtime.runs import Run
@@ -32,9 +38,73 @@ def test_an_existing_run_is_never_changed(toy_config, toy_run, toy_data, tmp_pat
         train(replace(toy_config, steps=100), toy_run)
     labels = shutil.copytree(toy_data, tmp_path / "data") / "labels.csv"
     labels.write_text(labels.read_text().replace("2.png,warm,red", "2.png,warm,blue"))
-    with pytest.raises(InputError, match="images or labels have changed"):
+    with pytest.raises(InputError, match=r"a label differs for .blue top., .red top.(.|\n)*--init-from"):
         train(replace(toy_config, data=replace(toy_config.data, path=str(labels))), toy_run)
     assert toy.snapshot(toy_run) == before
+
+
+def test_init_from_keeps_what_was_learned_for_the_concepts_that_remain(ecdm, toy_config, toy_run, toy_data, tmp_path):
+    labels = shutil.copytree(toy_data, tmp_path / "data") / "labels.csv"
+    rows = [line.split(",")[:4] for line in labels.read_text().splitlines()]  # without coin
+    lines = [",".join([*row[:2], str(int(i % 3 == 0)) if i else "added", *row[2:]]) for i, row in enumerate(rows)]
+    labels.write_text("\n".join(lines))
+    config = replace(toy_config, data=replace(toy_config.data, path=str(labels)))
+    with pytest.raises(InputError, match="new concepts: 'added'; missing concepts: 'coin'"):
+        train(config, toy_run)
+    untrained = replace(config, steps=1, optimiser=Optimiser(learning_rate=0))
+    model = ECDM.load(train(untrained, tmp_path / "run", init_from=toy_run).folder)
+
+    def context(model, values):
+        means = dict(zip(model.concept_names, model._trained.model.constants.means.tolist(), strict=True))
+        return model._trained.model.context(jnp.array([[values.get(name, mean) for name, mean in means.items()]]))
+
+    for top in ("red top", "blue top"):
+        values = {"blue top": 0, "green top": 0, "red top": 0, "light base": 1, "added": 1, top: 1}
+        np.testing.assert_allclose(context(model, values), context(ecdm, values), atol=1e-4)
+    assert model.concepts("warm").concepts["red top"] > 0.8
+    with pytest.raises(InputError, match=r"Cannot start from .*mapping_network is mixture, not mlp"):
+        train(replace(config, method=Method(mapping_network="mlp")), tmp_path / "other", init_from=toy_run)
+
+
+def test_a_small_device_splits_the_batch_says_so_and_learns_the_same(toy_config, tmp_path, monkeypatch, caplog, capsys):
+    config = replace(toy_config, steps=10)
+    roomy = train(config, tmp_path / "roomy")
+    caplog.set_level("INFO")
+    monkeypatch.setattr("ecdm_jax.runtime.devices.free_memory", lambda: 1)
+    monkeypatch.setattr("ecdm_jax.runtime.progress.SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("shutil.which", lambda program: program)
+    monkeypatch.delenv("JAX_PLATFORMS", raising=False)
+    with show_progress():
+        small = train(config, tmp_path / "small")
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), *(run.load_step()["params"] for run in (roomy, small)))
+    said = (
+        "Device: CPU. Precision: float32.",
+        "JAX finds no GPU",
+        "4 piece(s), with gradient checkpointing",
+        "a step, so",
+    )
+    assert [text for text in said if text not in caplog.text] == []
+    assert "Training: 10 of 10, about 0 s left\n" in capsys.readouterr().err
+
+
+def test_windows_is_told_at_once_that_it_cannot_train(toy_config, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="WSL"):
+        patch.setattr("sys.platform", "win32")
+        train(toy_config, tmp_path)
+
+
+def test_reading_and_auditing_need_no_package_that_is_only_for_training(toy_run, siglip, tmp_path):
+    toy.picture("red", 1, (32, 32)).save(tmp_path / "tile.png")
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys(["grain", "array_record", "tensorflow_datasets"]))
+from ecdm_jax import ECDM
+from ecdm_jax.cli import main
+ECDM.load({str(toy_run)!r})
+sys.exit(main("audit --images . --concept red --encoder {siglip} --out audit".split()))
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert (tmp_path / "audit/audit.json").is_file()
 
 
 def test_a_run_and_its_backbone_can_move_but_not_be_swapped(ecdm, toy_run, toy_backbone, tmp_path):

@@ -16,7 +16,7 @@ SIZE = 12
 HOSTILE = {"warm": "<script>alert(1)</script>", "cold": "=1+1 ../../up", "light base": "<img src=x onerror=alert(2)>"}
 
 
-def write_backbone(folder, seed=0, latent_channels=3, width=24):
+def write_backbone(folder, seed=0, latent_channels=3, width=24, **unet):
     import torch
     from diffusers import AutoencoderKL, DDIMScheduler, UNet2DConditionModel
     from transformers import CLIPTextConfig, CLIPTextModel
@@ -24,7 +24,7 @@ def write_backbone(folder, seed=0, latent_channels=3, width=24):
     from ecdm_jax.weights.files import locate
 
     torch.manual_seed(seed)
-    UNet2DConditionModel(
+    usual = dict(
         sample_size=SIZE // 2,
         in_channels=latent_channels,
         out_channels=latent_channels,
@@ -34,7 +34,8 @@ def write_backbone(folder, seed=0, latent_channels=3, width=24):
         up_block_types=("UpBlock2D",),
         cross_attention_dim=width,
         attention_head_dim=2,
-    ).save_pretrained(folder / "unet")
+    )
+    UNet2DConditionModel(**usual | unet).save_pretrained(folder / "unet")
     AutoencoderKL(
         down_block_types=("DownEncoderBlock2D",) * 2,
         up_block_types=("UpDecoderBlock2D",) * 2,
@@ -49,6 +50,32 @@ def write_backbone(folder, seed=0, latent_channels=3, width=24):
     DDIMScheduler(500, 0.00085, 0.012, "scaled_linear", steps_offset=1).save_pretrained(folder / "scheduler")
     shutil.copytree(locate("builtin:sketchbirds") / "tokenizer", folder / "tokenizer")
     edit_json(folder / "tokenizer/tokenizer_config.json", model_max_length=29)
+    return folder
+
+
+def write_sdxl(folder):
+    """As in SDXL, the encoders differ in width and in padding, and the empty prompt is zeros."""
+    from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProjection
+
+    pooled = dict(addition_embed_type="text_time", addition_time_embed_dim=4, projection_class_embeddings_input_dim=34)
+    write_backbone(folder, cross_attention_dim=40, use_linear_projection=True, **pooled)
+    config = CLIPTextConfig.from_pretrained(folder / "text_encoder", num_hidden_layers=2)
+    CLIPTextModel(config).save_pretrained(folder / "text_encoder")
+    config.update(dict(hidden_size=16, projection_dim=10, hidden_act="gelu"))
+    CLIPTextModelWithProjection(config).save_pretrained(folder / "text_encoder_2")
+    shutil.copytree(folder / "tokenizer", folder / "tokenizer_2")
+    for name in ("tokenizer_config", "special_tokens_map"):
+        edit_json(folder / f"tokenizer/{name}.json", pad_token="<|endoftext|>")
+    edit_json(folder / "scheduler/scheduler_config.json", clip_sample=False)
+    kinds = {
+        "unet": ["diffusers", "UNet2DConditionModel"],
+        "vae": ["diffusers", "AutoencoderKL"],
+        "scheduler": ["diffusers", "DDIMScheduler"],
+        "text_encoder": ["transformers", "CLIPTextModel"],
+        "text_encoder_2": ["transformers", "CLIPTextModelWithProjection"],
+        **dict.fromkeys(["tokenizer", "tokenizer_2"], ("transformers", "CLIPTokenizer")),
+    }
+    (folder / "model_index.json").write_text(json.dumps({"_class_name": "StableDiffusionXLPipeline", **kinds}))
     return folder
 
 

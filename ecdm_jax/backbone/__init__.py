@@ -1,1 +1,1 @@
-"""A frozen Stable Diffusion 1.x or 2.x. The only package that imports diffusers."""
+"""A frozen Stable Diffusion 1.x, 2.x or XL. The only package that imports diffusers."""

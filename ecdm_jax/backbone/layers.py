@@ -1,6 +1,7 @@
 """Replacements for single layers of the Flax ports: they match PyTorch, and are faster."""
 
-from typing import Any, Literal
+import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -8,27 +9,11 @@ import jax.numpy as jnp
 from einops import rearrange, reduce
 from jaxtyping import Array, Float
 
+from ecdm_jax.runtime import devices
+
 Image = Float[Array, "batch height width channels"]
 
-
-def attention_kernel(
-    capability: float | None, dtype: Any, head_width: int, queries: int, keys: int
-) -> Literal["cudnn", "xla"]:
-    """cuDNN's fused attention wherever it works under `jax.grad` too. `capability` is None off CUDA.
-
-    Its backward pass refuses odd lengths, which rules out cross-attention over 77 tokens, and heads wider than 128
-    (Stable Diffusion 1 has 160) need Hopper or later.
-    """
-    if capability is None or capability < 8 or dtype not in (jnp.bfloat16, jnp.float16):
-        return "xla"
-    widest = 256 if capability >= 9 else 128
-    fits = head_width % 8 == 0 and head_width <= widest and queries % 2 == 0 and keys % 2 == 0
-    return "cudnn" if fits else "xla"
-
-
-def _cuda_capability() -> float | None:
-    device = jax.local_devices()[0]
-    return float(device.compute_capability) if "cuda" in device.client.platform_version.lower() else None
+MANY_KEYS = 1024  # from here up, attention's weights take more memory than all else in a layer
 
 
 def attention(
@@ -40,8 +25,10 @@ def attention(
         rearrange(projected, "b n (heads d) -> b n heads d", heads=layer.heads)
         for projected in (layer.query(states), layer.key(source), layer.value(source))
     )
-    kernel = attention_kernel(_cuda_capability(), query.dtype, layer.dim_head, query.shape[1], key.shape[1])
-    mixed = jax.nn.dot_product_attention(query, key, value, implementation=kernel)
+    kernel = devices.attention_kernel(devices.current(), query.dtype, layer.dim_head, query.shape[1], key.shape[1])
+    attend = functools.partial(jax.nn.dot_product_attention, implementation=kernel)
+    recomputed = kernel == "xla" and key.shape[1] >= MANY_KEYS  # in the backward pass, as cuDNN does
+    mixed = (jax.checkpoint(attend) if recomputed else attend)(query, key, value)
     return layer.proj_attn(rearrange(mixed, "b n heads d -> b n (heads d)"))
 
 

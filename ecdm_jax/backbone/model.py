@@ -1,52 +1,50 @@
 """A Stable Diffusion model whose networks load when they are first used."""
 
+import collections
 import copy
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 from jaxtyping import Float
 
-from ecdm_jax.backbone.clip import TextEncoder, clip_module
-from ecdm_jax.backbone.families import family_of, single_file_tensors
-from ecdm_jax.backbone.prompts import Added, Tokenizer, read_embeddings
-from ecdm_jax.backbone.unet import Conditioning, UNet, unet_network
-from ecdm_jax.backbone.vae import VAE, vae_network
+from ecdm_jax.backbone import memory
+from ecdm_jax.backbone.clip import TextEncoder, clip_modules
+from ecdm_jax.backbone.conditioning import Conditioning
+from ecdm_jax.backbone.families import BY_TEXT_WIDTH
+from ecdm_jax.backbone.prompts import Added, Tokenizer
+from ecdm_jax.backbone.source import ModelSource
+from ecdm_jax.backbone.unet import UNet
+from ecdm_jax.backbone.vae import VAE
 from ecdm_jax.errors import InputError
-from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime import devices, hosts
 from ecdm_jax.runtime.batching import in_batches
 from ecdm_jax.runtime.storage import array_digest, digest
 from ecdm_jax.weights import files
-from ecdm_jax.weights.loading import Fingerprint, load_params, resolve_precision
-from ecdm_jax.weights.lora import Lora, LoraParams, with_lora
-from ecdm_jax.weights.single_file import SingleFile
-from ecdm_jax.weights.tensors import content_digest, folder_tensors, parameter_name
+from ecdm_jax.weights.embeddings import read_embeddings
+from ecdm_jax.weights.kohya import kohya_file
+from ecdm_jax.weights.loading import Fingerprint, Update, load_params
+from ecdm_jax.weights.lora import LoraParams, with_lora
+from ecdm_jax.weights.lora_files import Lora
+from ecdm_jax.weights.tensors import Tensors, content_digest, parameter_name
 
 log = logging.getLogger(__name__)
 
 MAX_SIDE = 2048
-CHUNK_PIXELS = 512**2  # that the autoencoder takes at once on each device
-SCHEDULER_SUPPORTED: dict[str, tuple[Any, ...]] = {
-    "prediction_type": ("epsilon", "v_prediction"),
-    "beta_schedule": ("scaled_linear", "linear"),
-    "trained_betas": (None,),
-    "rescale_betas_zero_snr": (False,),
-    "thresholding": (False,),
-}
 
 
 class Backbone:
-    """`model` is a hub id, a folder, a single file or `builtin:sketchbirds`. `auto` is bfloat16 on an accelerator.
+    """`model` is a hub id, a folder, a single file or `builtin:sketchbirds`. `config` and `like` are for a single file.
 
-    A single file takes its configs and tokenizer from the model `config`; else from `like`, if that has its widths;
-    else from the published model of its family.
+    `clip_skip` is the text encoder's layer that the UNet reads, counted from the last. By default, it is what the
+    LoRAs were trained with.
     """
 
     def __init__(
@@ -59,35 +57,45 @@ class Backbone:
         loras: Sequence[str] = (),
         embeddings: Sequence[str] = (),
         gradient_checkpointing: bool = False,
+        prediction_type: str | None = None,
+        clip_skip: int | None = None,
     ) -> None:
-        precision = resolve_precision(precision)
-        self.id, self.dtype, self.gradient_checkpointing = (
-            files.canonical_id(model),
-            jnp.dtype(precision),
-            gradient_checkpointing,
-        )
-        self.folder = self._weights = files.locate(model)
-        self._file = SingleFile(self._weights) if self._weights.is_file() else None
-        if self._file:
-            self.folder = _configs_for(self._file, config, like)
-        elif config:
-            raise InputError(f"{model} has configs of its own. Another model's are only for a single file.")
-        self.unet_network, self.vae_network = (
-            unet_network(self.folder, self.dtype),
-            vae_network(self.folder, self.dtype),
-        )
-        self.clip = clip_module(self.folder)
-        self.scheduler = files.read_config(self.folder / "scheduler" / "scheduler_config.json", SCHEDULER_SUPPORTED)
-        if self._file:
-            kind = self._file.prediction_type or self.scheduler.get("prediction_type", "epsilon")
-            self.scheduler["prediction_type"] = kind
-            log.info("%s is read with the configs in %s, predicting %s.", self._weights.name, self.folder, kind)
+        self.id, self.gradient_checkpointing = files.canonical_id(model), gradient_checkpointing
+        self.dtype = jnp.dtype(devices.precision_for(devices.current(), precision))
+        source = ModelSource(model, self.dtype, config, like.source if like else None, prediction_type)
+        self.source: ModelSource = source
+        self.folder, self.family, self.scheduler = source.folder, source.family, source.scheduler
+        self.unet_network, self.vae_network = source.unet, source.vae
         self.loras = [Lora.parse(text) for text in loras]
-        self._updates: dict[str, dict[str, list[Any]]] = {part: {} for part in files.PARTS}
+        self._updates = self._read_loras()
+        self.clip_skip = self._clip_skip_of_loras() if clip_skip is None else clip_skip
+        self.clips = clip_modules(self.folder, self.family, self.clip_skip)
+        widths = [clip.sizes.hidden_size for clip in self.clips.values()]
+        self.added: Added = read_embeddings(embeddings, [lora.path for lora in self.loras], widths)
+        if devices.current().memory:
+            devices.reserve(self, self.weight_bytes)
+
+    def _read_loras(self) -> dict[str, dict[str, list[Update]]]:
+        updates: dict[str, dict[str, list[Update]]] = collections.defaultdict(dict)
         for lora in self.loras:
-            for part, name, update in lora.updates({part: self.tensors(part) for part in ("unet", "text_encoder")}):
-                self._updates[part].setdefault(name, []).append(update)
-        self.added: Added = read_embeddings(embeddings, self.clip.sizes.hidden_size)
+            width = lora.context_width
+            if width in BY_TEXT_WIDTH and width != self.unet_network["cross_attention_dim"]:
+                raise InputError(
+                    f"{lora.path} is a LoRA for {BY_TEXT_WIDTH[width].name}, with a text of width {width}, and the "
+                    f"model {self.unet_network['cross_attention_dim']} ({self.family.name}).\n"
+                    "Name its base model with --model, or audit its pictures with: ecdm audit --images DIR"
+                )
+            for part, name, update in lora.updates({x: self.tensors(x) for x in self.family.parts if x != "vae"}):
+                updates[part].setdefault(name, []).append(update)
+        return updates
+
+    def _clip_skip_of_loras(self) -> int:
+        """kohya writes its setting into an SDXL LoRA's header too, but does not use it there."""
+        stated = {skip: lora.path.name for lora in self.loras if (skip := lora.clip_skip)}
+        if self.family.clip_skip > 1 or max(stated, default=1) == 1:
+            return self.family.clip_skip
+        log.info("CLIP skip is %d, as the header of %s asks. --clip-skip overrides that.", *max(stated.items()))
+        return max(stated)
 
     @property
     def name(self) -> str:
@@ -95,9 +103,14 @@ class Backbone:
 
     @property
     def record(self) -> dict[str, Any]:
-        """What a run keeps, to know its backbone again."""
-        loras = sorted(lora.identity for lora in self.loras)
-        return {"id": self.id, "fingerprint": dataclasses.asdict(self.fingerprint), "loras": loras}
+        """What a run keeps, to know its backbone again and to read it in the same way."""
+        return {
+            "id": self.id,
+            "fingerprint": dataclasses.asdict(self.fingerprint),
+            "loras": sorted(lora.identity for lora in self.loras),
+            "prediction_type": self.source.prediction_type,
+            "clip_skip": self.clip_skip,
+        }
 
     @property
     def stride(self) -> int:
@@ -106,9 +119,8 @@ class Backbone:
 
     def image_size(self, height: int | None = None, width: int | None = None) -> tuple[int, int]:
         """Height and width, checked. With one given the image is square; with neither, it has the model's own size."""
-        given = [side for side in (height, width) if side is not None] or [
-            self.unet_network["sample_size"] * self.stride
-        ]
+        own = [int(cells) * self.stride for cells in np.ravel(self.unet_network["sample_size"])]
+        given = [side for side in (height, width) if side is not None] or own
         for side in given:
             if side % self.stride or not 0 < side <= MAX_SIDE:
                 raise InputError(f"An image side of {side} px: use a multiple of {self.stride}, up to {MAX_SIDE}.")
@@ -117,37 +129,55 @@ class Backbone:
     def latent_shape(self, size: tuple[int, int]) -> tuple[int, int, int]:
         return size[0] // self.stride, size[1] // self.stride, self.vae_network["latent_channels"]
 
+    @property
+    def weight_bytes(self) -> int:
+        """What its networks take on a device. The files' headers say so sooner than tracing would."""
+        sizes = {part: (self.vae_network if part == "vae" else self).dtype.itemsize for part in self.family.parts}
+        return sum(size * math.prod(x.shape) for part, size in sizes.items() for x in self.tensors(part).values())
+
+    def footprint(self, size: tuple[int, int]) -> memory.Footprint:
+        return memory.footprint(self.unet_network, self.vae_network, size, devices.current())
+
+    def plan(self, size: tuple[int, int], gradients: int = 0, batch_size: int | None = None) -> memory.Plan:
+        """For a job that takes this many gradients through the UNet at once for each image, or that only samples."""
+        count, most = len(hosts.local_devices()), memory.useful_batch(devices.current(), size)
+        sizes = [math.ceil(batch_size / count)] if batch_size else range(1, most + 1)
+        plan = memory.plan(self.footprint(size), devices.free_memory(), gradients, sizes, self.gradient_checkpointing)
+        return plan._replace(batch_size=batch_size or plan.batch_size * count)
+
     def batch_size(self, size: tuple[int, int]) -> int:
-        """Images to process at once: on each device, up to 8 on a CPU and 4 of 512 px on an accelerator."""
-        most, pixels = (8, 512**2) if jax.default_backend() == "cpu" else (64, 4 * 512**2)
-        return max(1, min(most, pixels // (size[0] * size[1]))) * len(hosts.local_devices())
+        """Images to sample at once, on all local devices."""
+        return self.plan(size).batch_size
 
-    def tensors(self, part: str) -> Any:
-        if self._file:
-            return single_file_tensors(self._file, self.unet_network, self.vae_network, self.clip)[part]
-        return folder_tensors(self._weights, part)
+    def tensors(self, part: str) -> Tensors:
+        return self.source.tensors(part)
 
-    def _load(self, part: str, template: Any) -> Any:
-        return load_params(self.tensors(part), template, self.dtype, f"The {part} of {self.id}", self._updates[part])
+    def _load(self, part: str, tensors: Tensors, template: Any, dtype: Any) -> Any:
+        return load_params(tensors, template, dtype, f"The {part} of {self.id}", self._updates[part])
 
     @functools.cached_property
     def unet(self) -> UNet:
-        return UNet(
-            self._load("unet", self.unet_network.parameter_shapes()), self.unet_network, self.gradient_checkpointing
-        )
+        params = self._load("unet", self.tensors("unet"), self.unet_network.parameter_shapes(), self.dtype)
+        return UNet(params, self.unet_network, self.gradient_checkpointing, stride=self.stride)
 
     @functools.cached_property
     def vae(self) -> VAE:
-        return VAE(self._load("vae", self.vae_network.parameter_shapes()), self.vae_network)
+        network = self.vae_network
+        return VAE(self._load("vae", self.tensors("vae"), network.parameter_shapes(), network.dtype), network)
 
     @functools.cached_property
     def text_encoder(self) -> TextEncoder:
+        params = tuple(
+            self._load(part, clip.used(self.tensors(part)), clip.parameter_shapes(), self.dtype)
+            for part, clip in self.clips.items()
+        )
+        zeros = self.source.index.get("force_zeros_for_empty_prompt", len(self.clips) > 1)
         added = np.concatenate(list(self.added.values())) if self.added else None
-        return TextEncoder(self._load("text_encoder", self.clip.parameter_shapes()), self.clip, added)
+        return TextEncoder(params, tuple(self.clips.values()), self.tokenize.end, zeros, added)
 
     @functools.cached_property
     def tokenize(self) -> Tokenizer:
-        return Tokenizer(self.folder / "tokenizer", self.clip.vocab_size, self.clip.positions, self.added)
+        return Tokenizer(self.folder, self.clips, self.added)
 
     def with_tokens(self, added: Added) -> "Backbone":
         """The same networks, with these textual-inversion tokens."""
@@ -169,10 +199,15 @@ class Backbone:
         updates = {name: update for _, name, update in lora.updates({"unet": self.tensors("unet")})}
         for key, kernel in params.items():
             if update := updates.get(parameter_name(key)):
-                params[key] = (kernel + update().T).astype(kernel.dtype)
+                params[key] = (kernel + update(np.asarray(kernel, np.float32).T).T).astype(kernel.dtype)
         other = copy.copy(self)
         other.loras, other.unet = [*self.loras, lora], self.unet.replace(params=traverse_util.unflatten_dict(params))
         return other
+
+    def lora_file(self, lora: LoraParams, title: str, header: dict[str, str]) -> bytes:
+        """In kohya's naming for this family."""
+        per_level = self.unet_network["layers_per_block"] + 1 if self.family.original_lora_names else None
+        return kohya_file(lora, title, header, per_level)
 
     def release(self, *networks: str) -> None:
         """Free the memory of networks that are no longer needed. They load again on their next use."""
@@ -182,22 +217,24 @@ class Backbone:
     @functools.cached_property
     def fingerprint(self) -> Fingerprint:
         """Of the weights before any LoRA."""
-        return Fingerprint.of(map(self.tensors, files.PARTS))
+        return Fingerprint.of(map(self.tensors, self.family.parts))
 
     @property
     def key(self) -> str:
         """Changes whenever the model would draw other pictures, wherever its files are."""
         tokens = {name: array_digest(np.asarray(vectors)) for name, vectors in self.added.items()}
-        return digest([self.fingerprint.signs, self.record["loras"], tokens, self.scheduler, self.image_size()])
+        drawing = self.scheduler, self.image_size(), self.clip_skip
+        return digest([self.fingerprint.signs, self.record["loras"], tokens, *drawing])
 
     @property
     def encoder_key(self) -> str:
         """Changes whenever `encode` would give other latents."""
-        return digest([content_digest(self.tensors("vae")), self.vae_network.options, self.dtype.name])
+        return digest([content_digest(self.tensors("vae")), self.vae_network.options, self.vae_network.dtype.name])
 
     def _chunk(self, rows: int, columns: int) -> int:
-        return min(
-            self.batch_size((rows, columns)), max(1, CHUNK_PIXELS // (rows * columns)) * len(hosts.local_devices())
+        footprint, free = self.footprint((rows, columns)), devices.free_memory()
+        return memory.autoencoder_batch(footprint, free, devices.current(), (rows, columns)) * len(
+            hosts.local_devices()
         )
 
     def encode(
@@ -211,25 +248,21 @@ class Backbone:
         size = self._chunk(*(side * self.stride for side in latents.shape[1:3]))
         pixels = in_batches(self.vae.decode, latents, size=size)
         if not np.isfinite(pixels).all():
-            raise InputError(f"{self.name} drew an image that is not finite. Its weights may have diverged.")
+            advice = " Or they overflow in float16: pass --precision float32." * (self.dtype == "float16")
+            raise InputError(f"{self.name} drew an image that is not finite. Its weights may have diverged.{advice}")
         return pixels
 
-    def embed(self, prompts: Sequence[str]) -> Float[np.ndarray, "prompts tokens width"]:
-        """The context that the UNet attends to, for each prompt. One batch size serves all, so CLIP compiles once."""
-        ids = self.tokenize(prompts)
-        return in_batches(self.text_encoder, np.resize(ids, (max(len(ids), 8), ids.shape[1])), size=8)[: len(ids)]
-
     def conditioning(self, prompts: Sequence[str]) -> Conditioning:
-        return Conditioning(self.embed(prompts))
+        """One batch size serves all, so CLIP compiles once."""
+        ids = self.tokenize(prompts)
+        padded = np.resize(ids, (max(len(ids), 8), *ids.shape[1:]))
+        return in_batches(self.text_encoder, padded, size=8).rows(slice(len(ids)))
+
+    def embed(self, prompts: Sequence[str]) -> Float[np.ndarray, "prompts tokens width"]:
+        """The context that the UNet attends to, for each prompt."""
+        return self.conditioning(prompts).context
 
     def pool(self, prompts: Sequence[str]) -> Float[np.ndarray, "prompts width"]:
-        """CLIP's summary of each prompt: its state at the first end token."""
-        ends = (self.tokenize(prompts) == self.tokenize.end).argmax(axis=1)
+        """CLIP's summary of each prompt: the context at the first end token."""
+        ends = (self.tokenize(prompts)[:, 0] == self.tokenize.end).argmax(axis=1)
         return self.embed(prompts)[np.arange(len(prompts)), ends]
-
-
-def _configs_for(file: SingleFile, config: str | None, like: Backbone | None) -> Path:
-    widths = like and (like.unet_network["block_out_channels"][-1], like.unet_network["cross_attention_dim"])
-    if like and not config and widths == (file.unet_width, file.context_width):
-        return like.folder
-    return files.locate(config or family_of(file).base_model, parts=())

@@ -35,11 +35,13 @@ OPTIONS = Options(
         "use_post_quant_conv": (True,),
         "use_quant_conv": (True,),
     },
-    inert=("sample_size", "force_upcast"),  # the latter guards float16's range, and bfloat16 has float32's
+    inert=("sample_size", "force_upcast"),
 )
 
 
 def vae_network(folder: Path, dtype: Any) -> FlaxNetwork:
+    """Never in float16: SDXL's autoencoder overflows there, and so do some fine-tuned ones that do not say so."""
+    dtype = jnp.dtype("float32") if dtype == "float16" else dtype
     return FlaxNetwork.read("FlaxAutoencoderKL", folder / "vae" / "config.json", OPTIONS, dtype)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from ecdm_jax.cli.commands import COMMANDS
 from ecdm_jax.errors import InputError
-from ecdm_jax.runtime import progress
+from ecdm_jax.runtime.progress import show_progress
 from ecdm_jax.runtime.storage import cache_folder
 
 
@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.environ.setdefault("USE_TORCH", "0")  # diffusers would spend seconds on importing an installed PyTorch
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        with _logging_to_stderr(), _memory_advice(arguments.command):
+        with _logging_to_stderr(), show_progress(), _memory_advice(arguments.command):
             return arguments.run_command(arguments)
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -70,9 +70,10 @@ def _memory_advice(command: str) -> Iterator[None]:
             raise
         advice = "Lower --batch-size, to 1 if need be."
         if command in ("train", "check"):
-            advice = (
-                "Lower --batch-size, or keep it and raise --accumulate. For ECDM, --gradient-checkpointing saves more."
-            )
+            advice = "Raise --accumulate, which gives the same result. For ECDM, --gradient-checkpointing saves more."
+        if command == "repair":
+            advice += " For the training itself, raise --accumulate."
+        advice += "\nOn a GPU, close other programs that use it, or set XLA_PYTHON_CLIENT_MEM_FRACTION=0.95."
         raise InputError(f"Out of memory. {advice}") from error
 
 
@@ -83,17 +84,15 @@ class _Formatter(logging.Formatter):
 
 @contextlib.contextmanager
 def _logging_to_stderr() -> Iterator[None]:
-    """Our notes and progress bars go to stderr, and absl's notices are hidden."""
+    """Our notes go to stderr, and absl's notices are hidden."""
     logging.getLogger("absl").setLevel(logging.ERROR)
     log, handler = logging.getLogger("ecdm_jax"), logging.StreamHandler()
     handler.setFormatter(_Formatter())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    shown = progress.SHOWN.set(True)
     try:
         yield
     finally:
-        progress.SHOWN.reset(shown)
         log.removeHandler(handler)
         log.propagate = True

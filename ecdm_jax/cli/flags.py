@@ -4,6 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from ecdm_jax.errors import PRECISIONS
+
 MANY: dict[str, Any] = {"action": "append", "default": []}
 FLAGS: dict[str, dict[str, Any]] = {
     "--run": dict(type=Path, help="the folder that train wrote (default: the newest under runs/)"),
@@ -21,6 +23,9 @@ FLAGS: dict[str, dict[str, Any]] = {
     ),
     "--preset": dict(choices=["paper"], help="use the paper's method in place of our defaults"),
     "--batch-size": dict(type=int, metavar="N", help="images to process at once; lower it if memory runs out"),
+    "--precision": dict(
+        choices=PRECISIONS, help="of the frozen networks (default: the run's, or what suits the device)"
+    ),
     "--concept": dict(
         **MANY, metavar="TEXT", help='a concept in words, which needs no run; "a|b" means at most one of a and b'
     ),
@@ -56,6 +61,14 @@ FLAGS: dict[str, dict[str, Any]] = {
     "--model-config": dict(
         metavar="ID_OR_DIR", help="for a single-file --model: a model with the same configs and tokenizer"
     ),
+    "--prediction-type": dict(
+        choices=["epsilon", "v_prediction"], help="what the inspected model predicts (default: as its files say)"
+    ),
+    "--clip-skip": dict(
+        type=int,
+        metavar="N",
+        help="read the text encoder's Nth layer from the last (default: as the LoRA's header says)",
+    ),
     "--heat-maps": dict(action="store_true", help="also show where in the image the evidence for each concept lies"),
     "--method": dict(
         metavar="NAME", help="calibrated (default) reads what the image shows; matching, what the model used to draw it"
@@ -74,11 +87,11 @@ FLAGS: dict[str, dict[str, Any]] = {
     "--hosts": dict(type=int, metavar="N", help="how many hosts there are"),
     "--host-index": dict(type=int, metavar="I", help="which of the hosts this is, from 0"),
 }
-RUN = "--run --backbone --backbone-lora --encoder --network --preset --batch-size"
+RUN = "--run --backbone --backbone-lora --encoder --network --preset --batch-size --precision"
 HOSTS = "--distributed --coordinator --hosts --host-index"
 WORDS = "--concept --concept-file --labels --subject"
 SAMPLING = "--seed --steps --guidance"
-MODEL = "--model --lora --embedding --model-config"
+MODEL = "--model --lora --embedding --model-config --prediction-type --clip-skip"
 METHOD = "--method --null-text-steps"
 PROMPTS = "--prompt-template --negative-prompt"
 

@@ -50,13 +50,13 @@ def load_run(arguments: Namespace, run: Run) -> "LoadedRun":
     from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
     loading = arguments.backbone, arguments.network, arguments.preset, arguments.batch_size, arguments.backbone_lora
-    return LoadedRun(run.folder, *loading, arguments.encoder)
+    return LoadedRun(run.folder, *loading, arguments.encoder, arguments.precision)
 
 
 def load_classifier(arguments: Namespace, run: Run) -> "LoadedClassifier":
     from ecdm_jax.ecbm.loaded_run import LoadedClassifier
 
-    return LoadedClassifier(run.folder, arguments.backbone, arguments.preset, arguments.batch_size)
+    return LoadedClassifier(run.folder, arguments.backbone, arguments.preset, arguments.batch_size, arguments.precision)
 
 
 def open_ecdm(arguments: Namespace) -> "ECDM":
@@ -66,7 +66,8 @@ def open_ecdm(arguments: Namespace) -> "ECDM":
 
 
 def inspected_model(arguments: Namespace) -> Model:
-    return Model(arguments.model, tuple(arguments.lora), tuple(arguments.embedding), arguments.model_config)
+    added = tuple(arguments.lora), tuple(arguments.embedding)
+    return Model(arguments.model, *added, arguments.model_config, arguments.prediction_type, arguments.clip_skip)
 
 
 def join_hosts(arguments: Namespace) -> None:

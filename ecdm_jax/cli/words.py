@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import ecdm_jax
-from ecdm_jax.cli.flags import changed_flags
+from ecdm_jax.cli.flags import changed_flags, keywords
 from ecdm_jax.cli.loading import out_folder
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.results import Interpretation
@@ -14,7 +14,7 @@ from ecdm_jax.runtime.outputs import check_folder
 
 log = logging.getLogger(__name__)
 
-WITH_WORDS = {"--concept", "--concept-file", "--labels", "--subject", "--encoder", "--out", "--json"}
+WITH_WORDS = {"--concept", "--concept-file", "--labels", "--subject", "--encoder", "--precision", "--out", "--json"}
 
 
 def given(arguments: Namespace) -> bool:
@@ -39,7 +39,9 @@ def open_reader(arguments: Namespace, *allowed: str) -> "ecdm_jax.Reader":
         raise InputError(f"{words} reads pictures that exist: give {how}.")
     check_folder(out_folder(arguments))
     concepts = [*arguments.concept, *_concepts_in(arguments.concept_file)]
-    return ecdm_jax.Reader(concepts, subject=arguments.subject, labels=arguments.labels, encoders=arguments.encoder)
+    return ecdm_jax.Reader(
+        concepts, encoders=arguments.encoder, **keywords(arguments, "--subject --labels --precision")
+    )
 
 
 def _concepts_in(path: Path | None) -> list[str]:

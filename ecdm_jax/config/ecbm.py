@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ecdm_jax.config.reading import SIGLIP
-from ecdm_jax.config.training import Optimiser, Training
+from ecdm_jax.config.training import Optimiser, Precision, Training
 from ecdm_jax.errors import require_range
 
 SMALL, RESNET, AUTO = "builtin:small", "microsoft/resnet-50", "auto"
@@ -48,6 +48,8 @@ class ECBMConfig(Training):
     finetune: bool = False
     """Train the ResNet too. By default it is frozen, and its features are cached."""
     method: Bottleneck = Bottleneck()
+    precision: Precision = "auto"
+    """The precision of a SigLIP 2 or DINOv2. A ResNet always computes in float32."""
 
     @property
     def trains_backbone(self) -> bool:

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from ecdm_jax.config.former_names import keeps_former_name
-from ecdm_jax.config.training import Optimiser, Training
+from ecdm_jax.config.training import Optimiser, Precision, Training
 from ecdm_jax.errors import InputError, require_range, unknown_name
 
 SAMPLERS = ("dpm++", "ddim")
+PredictionType = Literal["epsilon", "v_prediction"]
 
 
 @keeps_former_name("label_noise")
@@ -102,8 +103,13 @@ class Model:
     """Textual-inversion files."""
     config: str | None = None
     """For a single file: the hub id or folder of a model with the same configs and tokenizer."""
+    prediction_type: PredictionType | None = None
+    """What the UNet predicts, where the model's files say nothing or the wrong thing."""
+    clip_skip: int | None = None
+    """The text encoder's layer that is read, counted from the last. By default, what the LoRAs' headers ask."""
 
     def __post_init__(self) -> None:
+        _check_overrides(self)
         if self.config and not self.name:
             raise InputError("--model-config describes a single file: name that file with --model.")
 
@@ -139,19 +145,25 @@ class Config(Training):
     """For a single file: the hub id or folder of a model with the same configs and tokenizer."""
     backbone_lora: tuple[str, ...] = ()
     """LoRA files to merge into the backbone, each as FILE or FILE:SCALE."""
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The precision of the frozen networks. auto is float32 on a CPU, and bfloat16 on a GPU or TPU."""
+    precision: Precision = "auto"
+    """The precision of the frozen networks. auto is float32 on a CPU, and the half precision that a GPU or TPU has."""
     gradient_checkpointing: bool = False
-    """Save memory by computing the UNet's activations again in the backward pass. It costs one more forward pass."""
+    """Save memory by computing the UNet's activations again in the backward pass. It costs one more forward pass,
+    and is turned on by itself where the device's memory needs it."""
     mapping_batch_size: int = 128
     """Rows of labels for the mapping loss in each step. They are cheap, as they need no UNet pass."""
     method: Method = Method()
     inference: Inference = Inference()
     sampling: Sampling = Sampling()
     calibration: Calibration = Calibration()
+    prediction_type: PredictionType | None = None
+    """What the backbone's UNet predicts, where its files say nothing or the wrong thing."""
+    clip_skip: int | None = None
+    """The text encoder's layer that is read, counted from the last. By default, what the LoRAs' headers ask."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _check_overrides(self)
         require_range(self, 1, math.inf, "mapping_batch_size")
         if self.mapping_batch_size % self.accumulate:
             raise InputError(f"accumulate is {self.accumulate}, but must divide mapping-batch-size too.")
@@ -170,6 +182,13 @@ class Config(Training):
         optimiser = Optimiser(learning_rate=4e-3, schedule="constant")
         trained = replace(self, method=PAPER_METHOD, optimiser=optimiser, batch_size=4, mapping_batch_size=4)
         return trained.with_paper_inference()
+
+
+def _check_overrides(settings: Model | Config) -> None:
+    if settings.prediction_type not in (None, *get_args(PredictionType)):
+        raise unknown_name("prediction type", str(settings.prediction_type), get_args(PredictionType))
+    if settings.clip_skip is not None:
+        require_range(settings, 1, math.inf, "clip_skip")
 
 
 PAPER_METHOD = Method("plain", "mlp", "context", "flipped", label_noise=0, weighted_error=False, use_groups=False)

@@ -22,7 +22,7 @@ class RepairConfig:
     batch_size: int = 16
     """Rows in a step, over all devices and hosts. Half of them teach, and half hold the other prompts."""
     accumulate: int | None = None
-    """Split each batch into this many pieces, to save memory. By default, a device takes two 512 px rows at once."""
+    """Split each batch into at least this many pieces. By default, into as few as fit the device's memory."""
     pictures: int = 48
     """Pictures that ECDM draws for each mended prompt. Twice as many are drawn for the held prompts together."""
     hold_weight: float = 3.0

@@ -11,6 +11,8 @@ from ecdm_jax.config.data import SOURCES, Data
 from ecdm_jax.config.former_names import CURRENT_NAMES, FORMER_NAMES
 from ecdm_jax.errors import InputError, require_range
 
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+
 
 @dataclass(frozen=True)
 class Optimiser:
@@ -33,7 +35,8 @@ class Training:
     batch_size: int = 16
     """Images in a step, over all devices and hosts."""
     accumulate: int = 1
-    """Gradient accumulation: split each batch into this many pieces. The result is the same, in less memory."""
+    """Gradient accumulation: split each batch into this many pieces. The result is the same, in less memory. ECDM
+    takes more pieces where the device's memory needs them."""
     checkpoint_every: int = 200
     """Steps between two checkpoints."""
     seed: int = 0

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float
 
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import Conditioning, UNet
+from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.diffusion.schedule import Latents, Schedule, Timestep
 
-Context = Float[Array, "#batch tokens context"]
 Denoiser = Callable[[Array, Array], Array]
 
 
@@ -22,8 +21,9 @@ class Diffusion(struct.PyTreeNode):
     schedule: Schedule
 
     @classmethod
-    def of(cls, backbone: Backbone) -> "Diffusion":
-        return cls(backbone.unet, Schedule.from_config(backbone.scheduler))
+    def of(cls, backbone: Backbone, gradient_checkpointing: bool = False) -> "Diffusion":
+        unet = backbone.unet.replace(gradient_checkpointing=gradient_checkpointing or backbone.gradient_checkpointing)
+        return cls(unet, Schedule.from_config(backbone.scheduler))
 
     def noise(self, latents: Latents, timestep: Timestep, conditioning: Conditioning) -> Latents:
         timesteps = jnp.broadcast_to(timestep, len(latents))
@@ -36,8 +36,7 @@ class Diffusion(struct.PyTreeNode):
         """Classifier-free guidance (Eq. 40), with both branches in one pass."""
 
         def denoise(latents: Array, timestep: Array) -> Array:
-            branches = (each.repeated(len(latents)) for each in (negative, positive))
-            both = jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *branches)
+            both = Conditioning.joined(*(each.repeated(len(latents)) for each in (negative, positive)))
             base, wanted = jnp.split(self.noise(jnp.concatenate([latents, latents]), timestep, both), 2)
             return base + guidance * (wanted - base)
 

@@ -12,6 +12,8 @@ from ecdm_jax.diffusion.schedule import Latents, Schedule
 
 Region = Float[Array, "#batch height width 1"]  # 1 where the latents may change
 
+LONGEST_PULL = 4.0  # see `inpaint`
+
 
 def edit(
     source: Denoiser,
@@ -57,19 +59,28 @@ def inpaint(
 
     Keeping alone lets the two parts settle on different poses and skies. So each step also uses reconstruction guidance
     (Ho et al., 2022): it follows the gradient of the predicted clean image's error outside the region.
+
+    That gradient grows with the number of cells that share a colour, so on a large image it would overshoot. It may
+    move the prediction inside the region by at most `LONGEST_PULL` times the error outside, both as RMS over cells.
     """
+
+    def rms(values: Array, where: Array) -> Array:
+        cells = jnp.maximum(where.sum((1, 2, 3), keepdims=True), 1)
+        return jnp.sqrt((where * values**2).sum((1, 2, 3), keepdims=True) / cells)
 
     def held(latents: Array, timestep: Array) -> Array:
         alpha = schedule.alpha(timestep)
         implied = (latents - jnp.sqrt(alpha) * known) / jnp.sqrt(1 - alpha)
 
-        def miss(latents: Array) -> tuple[Array, Array]:
+        def miss(latents: Array) -> tuple[Array, tuple[Array, Array]]:
             noise = denoise(latents, timestep)
-            guess = (latents - jnp.sqrt(1 - alpha) * noise) / jnp.sqrt(alpha)
-            return ((1 - region) * (guess - known) ** 2).sum() / 2, noise
+            error = (latents - jnp.sqrt(1 - alpha) * noise) / jnp.sqrt(alpha) - known
+            return ((1 - region) * error**2).sum() / 2, (noise, error)
 
-        gradient, noise = jax.grad(miss, has_aux=True)(latents)
-        return region * (noise + reconstruction_weight * jnp.sqrt(1 - alpha) * gradient) + (1 - region) * implied
+        gradient, (noise, error) = jax.grad(miss, has_aux=True)(latents)
+        pull = reconstruction_weight * (1 - alpha) / jnp.sqrt(alpha) * gradient  # on the predicted clean image
+        pull *= jnp.minimum(1, LONGEST_PULL * rms(error, 1 - region) / (rms(pull, region) + 1e-12))
+        return region * (noise + jnp.sqrt(alpha / (1 - alpha)) * pull) + (1 - region) * implied
 
     filled = sample(held, schedule, draw_noise(keys, known.shape[1:]), timesteps, 1.0, keys)
     return region * filled + (1 - region) * known

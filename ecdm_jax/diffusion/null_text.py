@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from ecdm_jax.backbone.unet import Conditioning
-from ecdm_jax.diffusion.denoiser import Context, Diffusion
+from ecdm_jax.backbone.conditioning import Conditioning
+from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampling import Timesteps, Trajectory
 
 LEARNING_RATE = 1e-2
@@ -18,8 +18,8 @@ def replay(
     diffusion: Diffusion,
     pivots: Trajectory,
     timesteps: Timesteps,
-    context: Context,
-    empty: Context,
+    prompt: Conditioning,
+    empty: Conditioning,
     guidance: Float[Array, ""] | float,
     iterations: int,
 ) -> Trajectory:
@@ -28,10 +28,10 @@ def replay(
 
     def step(carry: tuple[Array, Array], point: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], Array]:
         (latents, null), (start, end, pivot) = carry, point
-        wanted = diffusion.noise(latents, start, Conditioning(context))
+        wanted = diffusion.noise(latents, start, prompt)
 
         def miss(null: Array) -> tuple[Array, Array]:
-            base = diffusion.noise(latents, start, Conditioning(null))
+            base = diffusion.noise(latents, start, empty.replace(context=null))
             landed = diffusion.schedule.step(latents, base + guidance * (wanted - base), start, end)
             return ((landed - pivot) ** 2).mean((1, 2, 3)).sum(), landed
 
@@ -44,6 +44,6 @@ def replay(
         landed = miss(null)[1]
         return (landed, null), landed
 
-    null = jnp.broadcast_to(empty, (pivots.shape[1], *empty.shape[1:]))
+    null = empty.repeated(pivots.shape[1]).context
     _, visited = jax.lax.scan(step, (pivots[0], null), (timesteps[:-1], timesteps[1:], pivots[1:]))
     return jnp.concatenate([pivots[:1], visited])

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from PIL import Image
 
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.config import Sampling
 from ecdm_jax.data.images import to_pixels
 from ecdm_jax.diffusion.denoiser import Diffusion

@@ -31,13 +31,19 @@ FEATURES_AT_ONCE = 64
 
 class LoadedClassifier:
     def __init__(
-        self, run: str | Path, backbone: str | None = None, preset: str | None = None, batch_size: int | None = None
+        self,
+        run: str | Path,
+        backbone: str | None = None,
+        preset: str | None = None,
+        batch_size: int | None = None,
+        precision: str | None = None,
     ) -> None:
-        check_loading(preset, batch_size)
+        check_loading(preset, batch_size, precision)
         self.run = Run.open(run)
         self.run.require_kind("ecbm")
         self.config = self.run.config.with_paper_preset() if preset else self.run.config
         self.vocabulary, self._backbone_id = self.run.vocabulary, backbone or self.run.backbone["id"]
+        self._precision = precision or self.config.precision
         self._batch_size = batch_size or IMAGES_AT_ONCE * len(hosts.local_devices())
         energy_weights, stored, method = self.run.load_calibration()["trust"], self.run.load_step(), self.config.method
         energy_weights = np.pad(energy_weights, (0, 4 - len(energy_weights)))  # format 1 does no matching
@@ -49,7 +55,7 @@ class LoadedClassifier:
 
     @functools.cached_property
     def extractor(self) -> Extractor | ImageEncoder:
-        transformer = open_transformer(self._backbone_id)
+        transformer = open_transformer(self._backbone_id, self._precision)
         resnet = None if transformer else open_resnet(self._backbone_id)
         pretrained, stored = transformer or resnet, self.run.backbone.get("fingerprint")
         found = pretrained and pretrained.record["fingerprint"]

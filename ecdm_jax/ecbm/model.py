@@ -21,7 +21,13 @@ class ECBM:
 
     @classmethod
     def load(
-        cls, run: str | Path, *, backbone: str | None = None, preset: str | None = None, batch_size: int | None = None
+        cls,
+        run: str | Path,
+        *,
+        backbone: str | None = None,
+        preset: str | None = None,
+        batch_size: int | None = None,
+        precision: str | None = None,
     ) -> "ECBM":
         """Open a run folder.
 
@@ -30,8 +36,9 @@ class ECBM:
             backbone: Where the run's image encoder is now, if it has moved.
             preset: `"paper"` predicts by the authors' gradient descent, in place of exact probabilities.
             batch_size: How many images to process at once.
+            precision: As in `ECDM.load`, for a SigLIP 2 or DINOv2.
         """
-        return cls(LoadedClassifier(run, backbone, preset, batch_size))
+        return cls(LoadedClassifier(run, backbone, preset, batch_size, precision))
 
     @property
     def concept_names(self) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from PIL import Image
 from ecdm_jax.backbone.transformer import States, matmul
 from ecdm_jax.encoders.files import EncoderFiles
 from ecdm_jax.errors import InputError
-from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime import devices, hosts
 from ecdm_jax.runtime.jit import per_image
 from ecdm_jax.runtime.storage import digest
 from ecdm_jax.weights.loading import Fingerprint, load_params
@@ -85,6 +85,7 @@ class ImageEncoder(abc.ABC):
     @functools.cached_property
     def network(self) -> Network:
         template = jax.eval_shape(self.module.init, jax.random.key(0), jnp.zeros((1, self.side, self.side, 3)))
+        devices.reserve(self, self.dtype.itemsize * sum(leaf.size for leaf in jax.tree.leaves(template)))
         return Network(load_params(self.tensors(), template["params"], self.dtype, self.id), self.module)
 
     @functools.cached_property

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
-from ecdm_jax.backbone.unet import Conditioning
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.concepts import Labels
-from ecdm_jax.diffusion.denoiser import Context, Diffusion
+from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.schedule import Latents
 from ecdm_jax.energy.model import ConceptModel
 
@@ -23,24 +23,24 @@ def concept_energy(
 ) -> Float[Array, " batch"]:
     """E_concept(x, c) (Eq. 6) at one timestep and one noise for each image."""
     noisy = diffusion.schedule.add_noise(latents, noise, timesteps)
-    errors = noise_errors(diffusion, noisy, model.context(concepts), timesteps, noise, model.method.weighted_error)
-    return errors.mean((1, 2))
+    conditioning = model.conditioning(concepts)
+    return noise_errors(diffusion, noisy, conditioning, timesteps, noise, model.method.weighted_error).mean((1, 2))
 
 
 def noise_errors(
     diffusion: Diffusion,
     noisy: Latents,
-    context: Context,
+    conditioning: Conditioning,
     timesteps: Int[Array, " batch"],
     noise: Latents,
     weighted: bool,
 ) -> Float[Array, "batch height width"]:
-    """In each latent cell, the mean squared distance from `noise` of the noise predicted under `context`.
+    """In each latent cell, the mean squared distance from `noise` of the noise predicted under `conditioning`.
 
     Concepts are decided at high noise, where the error in epsilon is smallest, so by default the error is weighted
     by 1 / max(alpha, 0.05).
     """
-    errors = (diffusion.noise(noisy, timesteps, Conditioning(context)) - noise) ** 2
+    errors = (diffusion.noise(noisy, timesteps, conditioning) - noise) ** 2
     return (errors / jnp.maximum(diffusion.schedule.alpha(timesteps), ALPHA_FLOOR) if weighted else errors).mean(-1)
 
 

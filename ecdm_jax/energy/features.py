@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,18 +11,20 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from ecdm_jax.backbone.unet import Conditioning
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.concepts import Labels
-from ecdm_jax.diffusion.denoiser import Context, Diffusion
+from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.schedule import Latents
 from ecdm_jax.energy.concept import noise_errors
 from ecdm_jax.energy.model import ConceptModel
+from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.batching import in_batches
 from ecdm_jax.runtime.jit import per_image
 
 Images = Float[np.ndarray, "images height width channels"]
 
 NOISE_LEVEL = 0.05  # the share of the schedule at which the UNet is shown the image
+GRADIENTS = 2  # rows of the UNet for each image in a batch
 GRID = 2  # activations are averaged over this many regions down and across
 
 
@@ -39,15 +41,15 @@ class Grid(struct.PyTreeNode):
         return cls((shares * length).astype(np.int32), noise)
 
 
-@per_image("latents", "levels", "context", static=("weighted",))
+@per_image("latents", "levels", "conditioning", static=("weighted",))
 def cell_energies(
-    diffusion: Diffusion, latents: Latents, levels: Grid, context: Context, weighted: bool
+    diffusion: Diffusion, latents: Latents, levels: Grid, conditioning: Conditioning, weighted: bool
 ) -> Float[Array, "batch height width"]:
     """Eq. 6 in each latent cell, each row at its own timestep. Antithetic noise (n and -n) lowers the variance."""
-    latents, timesteps, context = (jnp.concatenate([x, x]) for x in (latents, levels.timesteps, context))
-    noise = jnp.concatenate([levels.noise, -levels.noise])
+    latents, timesteps = (jnp.concatenate([x, x]) for x in (latents, levels.timesteps))
+    noise, twice = jnp.concatenate([levels.noise, -levels.noise]), Conditioning.joined(conditioning, conditioning)
     noisy = diffusion.schedule.add_noise(latents, noise, timesteps)
-    return jnp.add(*jnp.split(noise_errors(diffusion, noisy, context, timesteps, noise, weighted), 2)) / 2
+    return jnp.add(*jnp.split(noise_errors(diffusion, noisy, twice, timesteps, noise, weighted), 2)) / 2
 
 
 @per_image("latents", "levels", static=("weighted",))
@@ -55,21 +57,22 @@ def energy_slopes(
     diffusion: Diffusion,
     latents: Latents,
     levels: Grid,
-    context: Float[Array, "1 tokens context"],
-    directions: Float[Array, "tokens context concepts"],
+    conditioning: Conditioning,
+    directions: Sequence[Array],
     weighted: bool,
 ) -> Float[Array, "batch concepts"]:
-    """How fast Eq. 6 falls as the context moves in each direction. One backward pass serves every concept."""
+    """How fast Eq. 6 falls as the conditioning moves in each direction. One backward pass serves every concept."""
     gradient = jax.grad(lambda w: cell_energies(diffusion, latents, levels, w, weighted).mean((1, 2)).sum())
-    return -jnp.einsum("btw,twk->bk", gradient(context.repeat(len(latents), axis=0)), directions, precision="highest")
+    pairs = zip(jax.tree.leaves(gradient(conditioning.repeated(len(latents)))), directions, strict=True)
+    return -jnp.stack([jnp.tensordot(x, way, x.ndim - 1, precision="highest") for x, way in pairs]).sum(0)
 
 
 @per_image("latents")
-def probe_features(diffusion: Diffusion, context: Context, latents: Latents) -> Float[Array, "batch features"]:
-    """One forward pass with no noise added. `context` is that of every concept unknown."""
+def probe_features(diffusion: Diffusion, unknown: Conditioning, latents: Latents) -> Float[Array, "batch features"]:
+    """One forward pass with no noise added. `unknown` is the conditioning of every concept at its mean."""
     timesteps = jnp.full(len(latents), int(NOISE_LEVEL * diffusion.schedule.length))
     faded = diffusion.schedule.add_noise(latents, jnp.zeros_like(latents), timesteps)
-    activations = diffusion.unet.activations(faded, timesteps, Conditioning(context))
+    activations = diffusion.unet.activations(faded, timesteps, unknown)
     return jnp.concatenate([region.mean((1, 2)) for block in activations for region in _regions(block)], axis=1)
 
 
@@ -79,10 +82,11 @@ def _regions(block: Array) -> list[Array]:
 
 
 @jax.jit
-def linearise(model: ConceptModel) -> tuple[Array, Array]:
-    """The context of every concept at its mean, and the direction in which each concept moves it."""
+def linearise(model: ConceptModel) -> tuple[Conditioning, list[Array]]:
+    """The conditioning of every concept at its mean, and how each concept moves each of its arrays."""
     means = model.constants.means
-    return model.context(means[None]), jax.jacfwd(lambda concepts: model.context(concepts[None])[0])(means)
+    directions = jax.jacfwd(lambda concepts: [x[0] for x in jax.tree.leaves(model.conditioning(concepts[None]))])
+    return model.conditioning(means[None]), directions(means)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,8 +99,8 @@ class EnergyFeatures:
     batch_size: int
 
     @functools.cached_property
-    def _linear(self) -> tuple[np.ndarray, np.ndarray]:
-        return jax.device_get(linearise(self.model))
+    def _linear(self) -> tuple[Conditioning, list[Array]]:
+        return hosts.replicated(linearise(self.model))
 
     def activations(self, latents: Images) -> Float[np.ndarray, "images features"]:
         return probe_features(self.diffusion, self._linear[0], latents)
@@ -116,8 +120,8 @@ class EnergyFeatures:
         vectors = np.concatenate([shown[None], space.fix(jnp.tile(shown, (len(each), 1)), Labels(1 - shown, each))])
 
         def measure(rows: np.ndarray, levels: Grid) -> np.ndarray:
-            context = np.asarray(self.model.context(vectors[rows]))
-            return cell_energies(self.diffusion, latent[None].repeat(len(rows), axis=0), levels, context, False)
+            given = jax.device_get(self.model.conditioning(vectors[rows]))
+            return cell_energies(self.diffusion, latent[None].repeat(len(rows), axis=0), levels, given, False)
 
         energies = self._at_every_level(measure, len(vectors)).mean(1)
         return energies[1:] - energies[0]

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Float
 
-from ecdm_jax.backbone.unet import Conditioning
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.diffusion import null_text
-from ecdm_jax.diffusion.denoiser import Context, Diffusion
+from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampling import Timesteps, invert
 from ecdm_jax.diffusion.schedule import Latents
 from ecdm_jax.energy.concept import noise_errors
@@ -27,8 +27,8 @@ def read_by_matching(
     diffusion: Diffusion,
     inspected: Diffusion,
     latents: Latents,
-    prompt: Context,
-    empty: Context,
+    prompt: Conditioning,
+    empty: Conditioning,
     timesteps: Timesteps,
     null_text_steps: int,
 ) -> Float[Array, "batch concepts"]:
@@ -37,10 +37,15 @@ def read_by_matching(
 
 
 def pivotal_targets(
-    inspected: Diffusion, latents: Latents, prompt: Context, empty: Context, timesteps: Timesteps, null_text_steps: int
+    inspected: Diffusion,
+    latents: Latents,
+    prompt: Conditioning,
+    empty: Conditioning,
+    timesteps: Timesteps,
+    null_text_steps: int,
 ) -> tuple[Steps, Steps]:
     """The inspected model's trajectory to each image, and the noise that it predicts along it (Eq. 14 and 39)."""
-    denoise = inspected.conditioned(Conditioning(prompt))
+    denoise = inspected.conditioned(prompt)
     pivots = invert(denoise, inspected.schedule, latents, timesteps)
     if null_text_steps:
         pivots = null_text.replay(inspected, pivots, timesteps, prompt, empty, NULL_TEXT_GUIDANCE, null_text_steps)
@@ -59,7 +64,8 @@ def match_energies(
     def mismatch(concepts: Array, iteration: Array) -> Array:
         chosen = (jnp.arange(TIMESTEPS_AT_ONCE) * points // TIMESTEPS_AT_ONCE + iteration) % points
         noisy, wanted = (rearrange(array[chosen], "t b h w c -> (t b) h w c") for array in (pivots, targets))
-        context, levels = jnp.tile(model.context(concepts), (TIMESTEPS_AT_ONCE, 1, 1)), timesteps[chosen].repeat(batch)
-        return noise_errors(diffusion, noisy, context, levels, wanted, model.method.weighted_error).mean((1, 2)).sum()
+        given = Conditioning.joined(*[model.conditioning(concepts)] * TIMESTEPS_AT_ONCE)
+        levels = timesteps[chosen].repeat(batch)
+        return noise_errors(diffusion, noisy, given, levels, wanted, model.method.weighted_error).mean((1, 2)).sum()
 
     return minimise(model.space, mismatch, jnp.tile(model.constants.means, (batch, 1)), ITERATIONS, RATE)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Key
 
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.config import Method
 from ecdm_jax.energy import networks
@@ -16,6 +17,7 @@ from ecdm_jax.energy.mixture import Mixture
 from ecdm_jax.energy.space import ConceptSpace
 
 CODE_WIDTH = 8  # of the narrow code through which the mapping network sees each embedding
+POOLED_NETWORK = networks.ResidualMLP()
 
 
 def mix_embeddings(
@@ -36,6 +38,9 @@ class Constants(struct.PyTreeNode):
     class_shares: Float[Array, " classes"]  # p(y)
     means: Float[Array, " concepts"]  # each concept's rate: the value that stands for "unknown"
     prototypes: Float[Array, "classes prototypes concepts"]  # some training labels, around which c is proposed
+    pooled: Float[Array, "2 pooled"] | None = (
+        None  # for SDXL: the pooled embeddings of the subject and the empty prompt
+    )
 
 
 class ConceptModel(struct.PyTreeNode):
@@ -66,11 +71,28 @@ class ConceptModel(struct.PyTreeNode):
             "concept_network": self.concept_network.init(concept_key, present[None], self.constants.subject)["params"],
             "code": jax.random.normal(code_key, (width, CODE_WIDTH)),
         }
+        if (pooled := self.constants.pooled) is not None:
+            pooled_key = jax.random.fold_in(concept_key, 1)
+            params["pooled_network"] = POOLED_NETWORK.init(pooled_key, present[None], pooled[:1])["params"]
         codes = self.replace(params=params).codes(self.constants.means[None])
         mapping = self.mapping_network.init(mapping_key, self.constants.instructions[0], codes)["params"]
         return self.replace(params=params | {"mapping_network": mapping})
 
+    @property
+    def empty(self) -> Conditioning:
+        """Of the empty prompt."""
+        pooled = self.constants.pooled
+        return Conditioning(self.constants.empty[None], None if pooled is None else pooled[1:])
+
     @jax.jit
+    def conditioning(self, concepts: Float[Array, "batch concepts"]) -> Conditioning:
+        """D_c(c). Where the UNet also takes a pooled embedding, a second network corrects the subject's."""
+        if self.constants.pooled is None:
+            return Conditioning(self.context(concepts))
+        embeddings = mix_embeddings(concepts, self.params["present"], self.params["absent"])
+        pooled = POOLED_NETWORK.apply({"params": self.params["pooled_network"]}, embeddings, self.constants.pooled[:1])
+        return Conditioning(self.context(concepts), jnp.asarray(pooled)[:, 0])
+
     def context(self, concepts: Float[Array, "batch concepts"]) -> Float[Array, "batch tokens width"]:
         """w = D_c(c) = D_v(v) (Sec. 3.2): what the UNet attends to in place of a prompt."""
         embeddings = mix_embeddings(concepts, self.params["present"], self.params["absent"])

@@ -16,8 +16,8 @@ from jaxtyping import Array, Float
 from ecdm_jax.errors import InputError, first_line, unknown_name
 
 Embeddings = Float[Array, "batch concepts width"]
-Subject = Float[Array, "tokens width"]
-Contexts = Float[Array, "batch tokens width"]
+Subject = Float[Array, "tokens context"]
+Contexts = Float[Array, "batch tokens context"]
 
 
 class PlainMLP(nn.Module):

@@ -9,7 +9,7 @@ import numpy as np
 from ecdm_jax.concepts import Labels
 from ecdm_jax.data.dataset import Dataset
 from ecdm_jax.ecbm.loaded_run import LoadedClassifier
-from ecdm_jax.evaluation.context import model_labelled_note, require_comparable, run_data
+from ecdm_jax.evaluation.context import data_name, model_labelled_note, require_comparable, run_data
 from ecdm_jax.evaluation.estimates import agreement, class_hits, jackknife, mean, rate, row
 
 SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)  # of the families of concepts that are corrected
@@ -90,6 +90,7 @@ def evaluate_classifier(
     return {
         "protocol": {
             "variant": trained.config.variant,
+            "data": data_name(run.config.data),
             "features": f"{run.backbone['id']}, {trains}, at {run.config.data.image_size} px",
             "training": f"{run.data['images']['train']} images, {run.config.steps} steps of {run.config.batch_size}",
             "test": f"{len(rows)} images, {len(names.classes)} classes, {len(names.concepts)} concepts",

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ecdm_jax.config import Sampling
+from ecdm_jax.config import Data, Sampling
 from ecdm_jax.config.data import FromFiles
 from ecdm_jax.data.dataset import Dataset, open_picture
 from ecdm_jax.data.images import fit
@@ -14,6 +14,7 @@ from ecdm_jax.data.latents import content_digests
 from ecdm_jax.errors import InputError
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.evaluation.workspace import Workspace
+from ecdm_jax.report.paper import DATA_SETS
 from ecdm_jax.runtime.runs import Run
 from ecdm_jax.tasks.common.instruction import Instruction
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
@@ -55,6 +56,12 @@ def run_data(run: Run, path: Path | None = None) -> tuple[Run, Dataset]:
     if not len(dataset.rows("test")):
         raise InputError(f"{run.folder} has no test images to be scored on. Train with a larger --data.test-share.")
     return run, dataset
+
+
+def data_name(data: Data) -> str:
+    """The data set, and the name of its folder or archive if that is known."""
+    path = data.path if isinstance(data, FromFiles) else None
+    return DATA_SETS.get(data.source, data.source) + (f" ({Path(path).name})" if path else "")
 
 
 def model_labelled_note(run: Run) -> dict[str, str]:

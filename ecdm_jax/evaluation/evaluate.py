@@ -14,16 +14,16 @@ from ecdm_jax.data.layout import images_by_class
 from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.errors import InputError
 from ecdm_jax.evaluation import jobs
-from ecdm_jax.evaluation.context import EvalContext, model_labelled_note, require_comparable, run_data
+from ecdm_jax.evaluation.context import EvalContext, data_name, model_labelled_note, require_comparable, run_data
 from ecdm_jax.evaluation.generation import METHODS, Generation
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.evaluation.workspace import Workspace
+from ecdm_jax.report.paper import PAPER_IMAGES
 from ecdm_jax.runtime.storage import array_digest, digest
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
-PROTOCOL_VERSION = 2  # raise this when the same settings would give other chunks
+PROTOCOL_VERSION = 3  # raise this when the same settings would give other chunks
 IMAGES = 192
-PAPER_IMAGES = {"cub": 1200, "awa2": 2400, "celeba_hq": 600}
 EDITED_SHARE = 3  # one image in this many is also edited and imputed, which costs more
 
 
@@ -68,6 +68,12 @@ def evaluate(trained: LoadedRun, out: Path, request: Request) -> dict[str, Any]:
     edited = test[: max(count // EDITED_SHARE, 2)]
     return {
         "protocol": _protocol(context, generation, against),
+        "setting": {
+            "data": trained.config.data.source,
+            "backbone": trained.backbone.id,
+            "paper_protocol": request.paper,
+            "reference_images": len(generation.reference),
+        },
         "generation": generation.table(),
         "differences": generation.differences(),
         **jobs.interpretation(context, test, against),
@@ -112,6 +118,7 @@ def _protocol(context: EvalContext, generation: Generation, against: LoadedRun |
     return {
         "variant": config.variant
         + "; ECDM's distances and class accuracy are those of Eq. 11's mode" * generation.paper,
+        "data": data_name(config.data),
         "backbone": f"{trained.backbone.name}, at {trained.size[0]} px",
         "training": f"{trained.run.data['images']['train']} images, {config.steps} steps of {config.batch_size}",
         "sampler": f"{sampling.sampler}, {sampling.steps} steps, guidance {sampling.guidance:g}, seed {context.seed}",

@@ -20,6 +20,7 @@ from ecdm_jax.evaluation.context import EvalContext
 from ecdm_jax.evaluation.estimates import agreement, class_hits, jackknife, mean, rate, row
 from ecdm_jax.evaluation.judge import JudgeOutputs
 from ecdm_jax.evaluation.textual_inversion import learn_tokens
+from ecdm_jax.report.paper import PAPER_IMAGES
 from ecdm_jax.runtime.storage import digest, file_digest
 from ecdm_jax.tasks.common.instruction import Instruction, query
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
@@ -38,10 +39,14 @@ class Sample:
 
 class Generation:
     def __init__(self, context: EvalContext, count: int, paper: bool) -> None:
-        """`paper` follows App. D: all real images are the reference, and ECDM's row is drawn from Eq. 11's mode."""
+        """`paper` follows App. D: real images of all splits are the reference, and ECDM's row is Eq. 11's mode."""
         self.context, self.data, self.paper = context, context.data, paper
         self.targets = np.resize(self.data.rows("test"), count)
         self.reference = (np.arange(len(self.data.classes)) if paper else self.data.rows("train"))[:REFERENCE_IMAGES]
+        if paper and context.trained.config.data.source == "celeba_hq":
+            every = np.arange(len(self.data.classes))
+            self.reference = balanced(every, self.data.classes, PAPER_IMAGES["celeba_hq"], repeat=False)
+            self.targets = balanced(self.data.rows("test"), self.data.classes, count, repeat=True)
         self.sampler = context.trained.sampler(context.sampling, context.seed)
         self.samples: dict[str, Sample] = {}
 
@@ -84,7 +89,7 @@ class Generation:
         return requests
 
     def draw(self, against: LoadedRun | None, folders: Mapping[str, Mapping[int | None, list[Path]]]) -> None:
-        context, trained, test = self.context, self.context.trained, self.targets[: len(self.data.rows("test"))]
+        context, trained, test = self.context, self.context.trained, np.array(list(dict.fromkeys(self.targets)))
         backbone, classes = trained.backbone, self.data.classes[self.targets]
 
         def autoencoded(indices: np.ndarray) -> list[Image.Image]:
@@ -175,6 +180,13 @@ class Generation:
         count = min(SHOWN, len(self.samples["real"].rows))
         names = [name for name in METHODS if name in self.samples and name not in ("autoencoded", "ecdm_mode")]
         return {name: [self.context.workspace.picture(name, index) for index in range(count)] for name in names}
+
+
+def balanced(rows: np.ndarray, classes: np.ndarray, count: int, repeat: bool) -> np.ndarray:
+    """`count` of `rows`, with the classes taking turns. Without `repeat`, they end when the smallest class does."""
+    members = [rows[classes[rows] == label] for label in np.unique(classes[rows]) if label >= 0]
+    each = count if repeat else min(map(len, members))
+    return np.stack([np.resize(some, each) for some in members], axis=1).ravel()[:count]
 
 
 def atypical(labels: Labels, usual: np.ndarray) -> Labels:

@@ -17,7 +17,7 @@ from ecdm_jax.tasks.common.inspection import Inspection
 from ecdm_jax.tasks.common.instruction import Instruction
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.tasks.editing.canvas import canvas_batches
-from ecdm_jax.tasks.impute import fill_in, impute
+from ecdm_jax.tasks.impute import GRADIENTS, fill_in, impute
 from ecdm_jax.tasks.intervene import Options, intervene
 
 Table = list[dict[str, Any]]
@@ -119,13 +119,13 @@ def imputation(context: EvalContext, rows: np.ndarray) -> Table:
     def measure(indices: np.ndarray) -> dict[str, np.ndarray]:
         images, instructions = context.real(rows[indices]), context.instructions(rows[indices])
         seed, visible = (context.seed + int(indices[0])) % 2**31, [fill(to_values(np.asarray(x)), mask) for x in images]
-        contexts = trained.backbone.embed([*(y.text(trained) for y in instructions), ""])
+        prompts = trained.backbone.conditioning([*(y.text(trained) for y in instructions), ""])
         made = {
             "ecdm": [r.image for r in impute(trained, images, mask, instructions, (), seed, context.sampling)],
             "prompt": [],
         }
-        for _, batch, count in canvas_batches(trained, images, mask):
-            texts, halves = (contexts[batch], contexts[-1:]), [visible[i] for i in batch]
+        for _, batch, count in canvas_batches(trained, images, mask, GRADIENTS):
+            texts, halves = (prompts.rows(batch), prompts.rows(slice(-1, None))), [visible[i] for i in batch]
             made["prompt"] += fill_in(trained, halves, mask, texts, context.sampling, seed, batch)[:count]
         made["nearest_pixel"] = list(map(to_image, visible))
         for name, filled in made.items():

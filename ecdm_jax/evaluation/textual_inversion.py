@@ -23,6 +23,7 @@ from ecdm_jax.runtime.storage import cache_folder, digest
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.training.batches import Rows, training_rows
 from ecdm_jax.training.loop import optimise
+from ecdm_jax.training.pieces import fitted_pieces
 from ecdm_jax.training.step import Problem
 from ecdm_jax.training.train import exclusive
 
@@ -33,9 +34,9 @@ def _loss(
     (text_encoder, diffusion, ids), (time_key, noise_key) = frozen, jax.random.split(key)
     timesteps = jax.vmap(lambda key: jax.random.randint(key, (), 0, diffusion.schedule.length))(rows.keys(time_key))
     noise = draw_noise(rows.keys(noise_key), rows.inputs.shape[1:])
-    context = text_encoder.replace(added=params["words"])(ids[rows.classes])
+    conditioning = text_encoder.replace(added=params["words"])(ids[rows.classes])
     noisy = diffusion.schedule.add_noise(rows.inputs, noise, timesteps)
-    errors = noise_errors(diffusion, noisy, context, timesteps, noise, weighted).mean((1, 2))
+    errors = noise_errors(diffusion, noisy, conditioning, timesteps, noise, weighted).mean((1, 2))
     return jnp.where(rows.classes >= 0, errors, 0).mean(), {}
 
 
@@ -46,9 +47,9 @@ def learn_tokens(trained: LoadedRun, dataset: Dataset) -> tuple[Backbone, list[s
         config = replace(config, batch_size=batch, steps=-(-config.steps * config.batch_size // batch))
     words = [f"<class-{label}>" for label in range(len(names))]
     prompts = [fill_template(config.data.prompt_template, word) for word in words]
-    table = backbone.text_encoder.params["embeddings"]["token_embedding"]["embedding"]
-    spelled = [ids[1 : max((ids == backbone.tokenize.end).argmax(), 2)] for ids in backbone.tokenize(names)]
-    start = np.stack([np.asarray(table[ids], np.float32).mean(0) for ids in spelled])
+    tables = [params["embeddings"]["token_embedding"]["embedding"] for params in backbone.text_encoder.params]
+    spelled = [ids[1 : max((ids == backbone.tokenize.end).argmax(), 2)] for ids in backbone.tokenize(names)[:, 0]]
+    start = np.stack([np.hstack([np.asarray(table[ids], np.float32).mean(0) for table in tables]) for ids in spelled])
 
     def knowing(vectors: np.ndarray) -> Backbone:
         return backbone.with_tokens(dict(zip(words, vectors[:, None], strict=True)))
@@ -57,9 +58,12 @@ def learn_tokens(trained: LoadedRun, dataset: Dataset) -> tuple[Backbone, list[s
     latents = cached_latents(
         dataset, digests, trained.size, backbone.encode, backbone.encoder_key, trained.batch_size()
     )
-    frozen = (backbone.text_encoder, trained.diffusion, knowing(start).tokenize(prompts))
+    as_float32 = sum(4 * weight.size for weight in jax.tree.leaves(backbone.text_encoder.params))
+    pieces, checkpointing = fitted_pieces(backbone, trained.size, [batch], config.accumulate, as_float32)
+    frozen = (backbone.text_encoder, Diffusion.of(backbone, checkpointing), knowing(start).tokenize(prompts))
     batch_at = training_rows(dataset, latents, config.batch_size, config.seed)
-    problem = Problem(functools.partial(_loss, config.method.weighted_error), {"words": start}, frozen, batch_at, {})
+    loss = functools.partial(_loss, config.method.weighted_error)
+    problem = Problem(loss, {"words": start}, frozen, batch_at, {}, pieces)
     folder = cache_folder() / "words" / digest([digests[1], backbone.record, trained.run.config.to_json(), batch])
     with exclusive(folder):
         learned = optimise(Run(folder, config, trained.vocabulary, {}, {}), problem, "Textual inversion")

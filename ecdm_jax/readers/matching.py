@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ecdm_jax.backbone.memory import Plan
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.data.dataset import Pictures
@@ -28,7 +29,7 @@ class MatchingReader:
     model: ConceptModel
     backbone: Backbone
     size: tuple[int, int]
-    batch_size: int
+    plan: Plan
     inspected: Backbone
     class_prompts: list[str]  # the inspected model's prompt for each class, and last for no class
     negative_prompt: str
@@ -58,7 +59,12 @@ class MatchingReader:
         latents = examples.latents[chosen].astype(np.float32)
         match = self._matcher([self.class_prompts[label] for label in examples.classes[chosen]])
         readings = in_batches(
-            match, latents, np.arange(len(latents)), size=self.batch_size, label="Scoring the reader", across_hosts=True
+            match,
+            latents,
+            np.arange(len(latents)),
+            size=self.plan.batch_size,
+            label="Scoring the reader",
+            across_hosts=True,
         )
         scores = ConfusionCounts.per_concept(readings, Labels(*(part[chosen] for part in examples.labels)))
         return [Record(basis, score) for basis, score in zip(bases, scores, strict=True)]
@@ -75,17 +81,17 @@ class MatchingReader:
                 )
             return match(latents, rows), reasons
 
-        return read_in_batches(read_batch, len(pictures), self.batch_size)
+        return read_in_batches(read_batch, len(pictures), self.plan.batch_size)
 
     def _matcher(self, prompts: Sequence[str]) -> Callable[[np.ndarray, np.ndarray], Probabilities]:
         """A function from latents, and the indices of their prompts, to probabilities."""
         distinct, choices = np.unique(prompts, return_inverse=True)
-        contexts = self.inspected.embed([*map(str, distinct), self.negative_prompt])
-        ours, theirs = Diffusion.of(self.backbone), Diffusion.of(self.inspected)
+        embedded = self.inspected.conditioning([*map(str, distinct), self.negative_prompt])
+        ours, theirs = (Diffusion.of(x, self.plan.gradient_checkpointing) for x in (self.backbone, self.inspected))
         timesteps = ours.schedule.timesteps(self.steps)
 
         def match(latents: np.ndarray, rows: np.ndarray) -> Probabilities:
-            texts = contexts[choices[rows]], contexts[-1:]
+            texts = embedded.rows(choices[rows]), embedded.rows(slice(-1, None))
             return read_by_matching(self.model, ours, theirs, latents, *texts, timesteps, self.null_text_steps)
 
         return match

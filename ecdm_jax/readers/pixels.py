@@ -29,14 +29,16 @@ BATCHES_AT_ONCE = 8  # whose pictures are decoded together
 ENOUGH_TO_CALIBRATE, ENOUGH_OF_EACH = 16, 4  # labels of a concept: in all, and of either value
 
 
-def pixel_encoders(given: Sequence[str], labelled: bool, flag: str = "--encoder") -> list[ImageEncoder]:
+def pixel_encoders(
+    given: Sequence[str], labelled: bool, flag: str = "--encoder", precision: str = "auto"
+) -> list[ImageEncoder]:
     """SigLIP, and for labels also DINOv2. Each of `given` takes the place of its family's default."""
-    opened = [open_encoder(model, flag) for model in given]
+    opened = [open_encoder(model, flag, precision) for model in given]
     siglips, others = ([x for x in opened if isinstance(x, SiglipImages) == wanted] for wanted in (True, False))
     if len(siglips) > 1:
         raise InputError(f"{flag} names two SigLIP models, {siglips[0].id} and {siglips[1].id}. Choose one.")
-    siglips = siglips or [open_encoder(SIGLIP, flag)]
-    return siglips + (others or [open_encoder(DINOV2, flag)]) if labelled else siglips
+    siglips = siglips or [open_encoder(SIGLIP, flag, precision)]
+    return siglips + (others or [open_encoder(DINOV2, flag, precision)]) if labelled else siglips
 
 
 class PixelReader:

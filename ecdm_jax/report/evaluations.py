@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from ecdm_jax.report import paper
 from ecdm_jax.report.pages import save_page
 from ecdm_jax.report.tables import Table
 from ecdm_jax.runtime.outputs import save_bytes, save_csv, save_image, save_json
@@ -30,6 +31,28 @@ WORDS = {
 }
 
 
+LOWER_IS_BETTER = ("fid", "kid", "frechet_distance", "kernel_distance", "calibration_error")
+ROWS = {
+    "real": "Real test images",
+    "autoencoded": "The same, through the autoencoder",
+    "ecdm": "ECDM",
+    "prompt": "The class's prompt",
+    "written_prompt": "The prompt with the concepts written out",
+    "textual_inversion": "Textual inversion",
+    "against": "The other run",
+    "judge": "The judge",
+    "class_prior": "The class prior",
+    "edit": "An edit",
+    "regenerate": "A new image, as in the paper",
+    "nearest_pixel": "The nearest visible pixel",
+    "majority": "The commonest answer",
+    "ecbm": "ECBM",
+    "cbm": "CBM",
+    "cem": "CEM",
+}
+FEW_IMAGES = 2048  # Inception has this many features, so fewer images cannot even give their covariance
+
+
 def _number(value: float) -> str:
     return f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
 
@@ -43,16 +66,41 @@ def _table(key: str, rows: list[dict[str, Any]]) -> Table:
     names = [name for name in rows[0]["intervals"] if any(row[name] is not None for row in rows)]
     leading = [name for name in ("method", "corrected") if name in rows[0]]
     words = WORDS | ({"concept_accuracy": "concept accuracy (asked)"} if key == "generation" else {})
-    header = [*leading, "images", *(words.get(name, name.replace("_", " ")) for name in names)]
+    titles = (words.get(name, name.replace("_", " ")) + (" ↓" if name in LOWER_IS_BETTER else " ↑") for name in names)
     lines = (
-        [*map(row.get, leading), max(row["counts"].values()), *(_cell(row, name) for name in names)] for row in rows
+        [*(ROWS.get(row[x], row[x]) for x in leading), _images(row), *(_cell(row, name) for name in names)]
+        for row in rows
     )
-    return Table.of(TITLES[key], header, lines)
+    return Table.of(TITLES[key], [*leading, "images", *titles], lines)
+
+
+def _images(row: dict[str, Any]) -> int:
+    return max(row["counts"].values())
+
+
+def notes(document: dict[str, Any]) -> list[str]:
+    """How to read the tables, and what they cannot show."""
+    found = ["↑ marks a column where higher is better, and ↓ one where lower is. Brackets hold 95% intervals."]
+    if "generation" not in document:
+        return found
+    sizes, reference = sorted({*map(_images, document["generation"])}), document["setting"]["reference_images"]
+    if min(*sizes, reference) < FEW_IMAGES:
+        found.append(
+            f"The distances compare as few as {sizes[0]} images with {reference} real ones. On sets so small, the "
+            "Fréchet distance (FID) is too high, by more than its interval shows. KID is unbiased."
+        )
+    if len(sizes) > 1:
+        found.append(
+            f"The rows have unequal numbers of images ({', '.join(map(str, sizes))}). The Fréchet distance and the "
+            "score compare only between rows with the same number."
+        )
+    return found + paper.caveats(document)
 
 
 def tables(document: dict[str, Any]) -> list[Table]:
     found = [Table.of("Protocol", ("setting", "value"), document["protocol"].items())]
     found += [_table(key, document[key]) for key in TITLES if document.get(key)]
+    found[2:2] = filter(None, [paper.comparison(document)])
     if scores := document.get("per_concept"):
         header = ("concept", "accuracy", "always the commoner value", "AUROC")
         found.append(Table.of("Interpretation of each concept", header, (list(score.values()) for score in scores)))
@@ -79,10 +127,12 @@ def write_evaluation(document: dict[str, Any], run: Path, folder: Path) -> Path:
 
     content, sheet = (
         tables(document),
-        {name: [folder / x for x in paths] for name, paths in document.get("sheet", {}).items()},
+        {ROWS.get(name, name): [folder / x for x in paths] for name, paths in document.get("sheet", {}).items()},
     )
     save_json(with_former_names(document), folder / "evaluation.json")
-    save_bytes("\n\n".join(map(Table.markdown, content)).encode() + b"\n", folder / "evaluation.md")
+    save_bytes(
+        "\n\n".join([*notes(document), *map(Table.markdown, content)]).encode() + b"\n", folder / "evaluation.md"
+    )
     save_bytes("\n\n".join(map(Table.latex, content)).encode() + b"\n", folder / "evaluation.tex")
     if sheet:
         save_csv(
@@ -91,4 +141,5 @@ def write_evaluation(document: dict[str, Any], run: Path, folder: Path) -> Path:
         save_image(figures.sheet(sheet, [request["class"] for request in document["requests"]]), folder / "sheet.png")
     else:
         save_image(figures.corrections(document["corrections"]), folder / "corrections.png")
-    return save_page("evaluation", folder / "evaluation.html", run=run, tables=content, sheet=sheet)
+    page = {"run": run, "protocol": document["protocol"], "notes": notes(document), "tables": content, "sheet": sheet}
+    return save_page("evaluation", folder / "evaluation.html", **page)

@@ -7,6 +7,7 @@ from typing import Any
 
 SIDE_BY_SIDE = 4  # concepts that fit in the columns of a table
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+LATEX |= {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", **{x: "\\" + x for x in "&%$#_{}"}}
 
 

@@ -1,25 +1,69 @@
-"""Progress bars on stderr. They are off until the command line turns them on, so the library stays silent."""
+"""Progress on stderr: a bar in a terminal or a notebook, and a plain line now and then in a log."""
 
 import contextlib
 import contextvars
+import sys
+import time
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-SHOWN = contextvars.ContextVar("progress bars are shown", default=False)
+SHOWN = contextvars.ContextVar("progress is shown", default=False)
+SECONDS_BETWEEN_LINES = 30
 
 
 @contextlib.contextmanager
 def progress(label: str | None, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances the bar. Only the outermost bar is drawn, and none without a label."""
+    """Yields a function that advances the count. Only the outermost one is shown, and none without a label."""
     if label is None or not SHOWN.get():
         yield lambda count: None
         return
-    outer = SHOWN.set(False)
+    outer, console = SHOWN.set(False), Console(stderr=True)
     try:
-        with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as bar:
-            task = bar.add_task(label, total=total, completed=done)
-            yield lambda count: bar.advance(task, count)
+        if console.is_terminal or console.is_jupyter:
+            with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console) as bar:
+                task = bar.add_task(label, total=total, completed=done)
+                yield lambda count: bar.advance(task, count)
+        else:
+            yield _lines(label, total, done)
     finally:
         SHOWN.reset(outer)
+
+
+def _lines(label: str, total: int, done: int) -> Callable[[int], None]:
+    printed_at, printed = time.monotonic(), done
+
+    def advance(count: int) -> None:
+        nonlocal done, printed_at, printed
+        done, now = done + count, time.monotonic()
+        if count and now - printed_at >= SECONDS_BETWEEN_LINES:
+            left = (total - done) * (now - printed_at) / (done - printed)
+            print(f"{label}: {done:,} of {total:,}, about {duration(left)} left", file=sys.stderr, flush=True)
+            printed_at, printed = now, done
+
+    return advance
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+@contextlib.contextmanager
+def show_progress() -> Iterator[None]:
+    """Within this block, long calls show their progress on stderr. Outside it, the library is silent.
+
+    Example:
+        ```python
+        with show_progress():
+            audit = model.audit()
+        ```
+    """
+    before = SHOWN.set(True)
+    try:
+        yield
+    finally:
+        SHOWN.reset(before)

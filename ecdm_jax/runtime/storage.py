@@ -38,8 +38,12 @@ def atomic_write(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which takes the place of `path` only if the block finishes."""
     scratch = path.with_name(f"partial-{path.name}")
     shutil.rmtree(scratch, ignore_errors=True)
-    yield scratch
-    scratch.replace(path)
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -19,7 +19,7 @@ from ecdm_jax.tasks.common.inspection import Inspection
 from ecdm_jax.tasks.common.instruction import Instruction
 from ecdm_jax.tasks.concepts import concepts
 from ecdm_jax.weights.files import canonical_id
-from ecdm_jax.weights.lora import Lora
+from ecdm_jax.weights.lora_files import Lora
 
 BATCHES_AT_ONCE = 4  # that each host draws between two saves
 
@@ -83,6 +83,8 @@ def _model_origin(inspection: Inspection) -> dict[str, list[str]]:
         "config": [canonical_id(given.config)] if given.config else [],
         "loras": [str(Lora.parse(text)) for text in given.loras],
         "embeddings": [str(Path(text).expanduser().resolve()) for text in given.embeddings],
+        "prediction_type": [given.prediction_type] if given.prediction_type else [],
+        "clip_skip": [str(given.clip_skip)] if given.clip_skip else [],
     }
 
 

@@ -88,12 +88,13 @@ def _reconsider(
     seed: int,
 ) -> np.ndarray:
     model, found = trained.model, []
+    diffusion = Diffusion.of(trained.backbone, trained.plan(JOINT_TIMESTEPS).gradient_checkpointing)
     queries = {instruction: query(trained, instruction, fixed) for instruction in set(instructions)}
     with progress("Inferring concepts again", len(latents)) as advance:
         for index, instruction in enumerate(instructions):
             keys = example_keys(seed, jnp.array([index]))
             arrays = jax.device_put((latents[index], vectors[index]))
-            found.append(minimise_joint(model, trained.diffusion, queries[instruction], *arrays, keys))
+            found.append(minimise_joint(model, diffusion, queries[instruction], *arrays, keys))
             advance(1)
     relaxed = jnp.stack(found)
     if trained.config.inference.concepts == "sample":

@@ -4,17 +4,18 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from PIL import Image
 
-from ecdm_jax.backbone.unet import Conditioning
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.concepts import Labels, Settings
 from ecdm_jax.config import Sampling
 from ecdm_jax.data.images import fit, read_image, resample, to_image, to_values
 from ecdm_jax.data.masks import Mask, fill, paste
-from ecdm_jax.diffusion.denoiser import Context, Diffusion
+from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.editing import inpaint
 from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.diffusion.sampling import example_keys
@@ -30,22 +31,23 @@ from ecdm_jax.tasks.results import Imputation
 
 log = logging.getLogger(__name__)
 
+GRADIENTS = 2  # rows of the UNet for each image: both branches of guidance
 RECONSTRUCTION_WEIGHT = 1.0  # how strongly the visible part steers the hidden one; see `inpaint`
 
 
-@per_image("known", "context", "examples")
+@per_image("known", "conditioning", "examples")
 def inpaint_latents(
     diffusion: Diffusion,
     known: Array,
-    context: Context,
-    away_from: Context,
+    conditioning: Conditioning,
+    away_from: Conditioning,
     timesteps: Array,
     seed: Any,
     examples: Array,
     region: Array,
     guidance: Any,
 ) -> Array:
-    denoise = diffusion.guided(Conditioning(context), Conditioning(away_from), guidance)
+    denoise = diffusion.guided(conditioning, away_from, guidance)
     return inpaint(
         denoise, diffusion.schedule, known, timesteps, example_keys(seed, examples), region, RECONSTRUCTION_WEIGHT
     )
@@ -55,27 +57,28 @@ def fill_in(
     trained: LoadedRun,
     visible: list[np.ndarray],
     mask: Mask,
-    contexts: tuple[Any, Any],
+    conditioning: tuple[Conditioning, Conditioning],
     sampling: Sampling,
     seed: int,
     examples: np.ndarray,
 ) -> list[Image.Image]:
-    """One batch. `contexts` are each image's own, and the one that guidance points away from."""
+    """One batch. `conditioning` is each image's own, and the one that guidance points away from."""
     backbone, size = trained.backbone, canvas_size(trained, *mask.shape)
     known = backbone.encode(np.stack([resample(values, size) for values in visible]))
     timesteps, region = trained.diffusion.schedule.timesteps(sampling.steps), latent_region(mask, known.shape[1:])
     how = timesteps, seed, examples, region, float(sampling.guidance)
-    patches = backbone.decode(inpaint_latents(trained.diffusion, known, *map(np.asarray, contexts), *how))
+    diffusion = Diffusion.of(backbone, trained.plan(GRADIENTS, size).gradient_checkpointing)
+    patches = backbone.decode(inpaint_latents(diffusion, known, *jax.device_get(conditioning), *how))
     return [to_image(paste(old, resample(new, mask.shape), mask)) for old, new in zip(visible, patches, strict=True)]
 
 
-def _contrast(model: ConceptModel, settings: Labels) -> Array:
+def _contrast(model: ConceptModel, settings: Labels) -> Conditioning:
     """Guidance points away from unknown concepts, not from the empty prompt, which would shift the colours.
 
     What the user has set is contrasted with its opposite, so that it wins over what the visible part suggests.
     """
     contrast = model.space.fix(model.constants.means, Labels(jnp.zeros_like(settings.values), settings.values > 0.5))
-    return model.context(jnp.where(model.space.free & settings.known, 1 - settings.values, contrast)[None])
+    return model.conditioning(jnp.where(model.space.free & settings.known, 1 - settings.values, contrast)[None])
 
 
 def _masked_reader(trained: LoadedRun, mask: Mask) -> MaskedReader | None:
@@ -99,7 +102,7 @@ def impute(
     """The pixels under the mask are discarded first, at the input's own size, so nothing of them can leak."""
     check_draws(len(images), seed)
     vocabulary, fixed = trained.vocabulary, trained.vocabulary.settings(settings)
-    batches, away_from = list(canvas_batches(trained, images, mask)), _contrast(trained.model, fixed)
+    batches, away_from = list(canvas_batches(trained, images, mask, GRADIENTS)), _contrast(trained.model, fixed)
     read_visible = _masked_reader(trained, mask)
     results: list[Imputation] = []
     with progress("Filling", len(images)) as advance:
@@ -110,7 +113,8 @@ def impute(
             evidence = read_visible(cropped, [y.label for y in asked]) if read_visible else [None] * len(indices)
             beliefs = [infer(trained, y, fixed, each) for y, each in zip(asked, evidence, strict=True)]
             vectors = np.concatenate([belief.draw(keys[i : i + 1])[0] for i, belief in enumerate(beliefs)])
-            made = fill_in(trained, visible, mask, (trained.model.context(vectors), away_from), sampling, seed, indices)
+            conditioning = trained.model.conditioning(vectors), away_from
+            made = fill_in(trained, visible, mask, conditioning, sampling, seed, indices)
             results += [
                 Imputation(
                     image=made[i],

@@ -28,7 +28,13 @@ log = logging.getLogger(__name__)
 
 Vector = Float[np.ndarray, " concepts"]
 
-GUIDANCE_SCALES = (1.5, 3.0, 5.0)  # an edit that fails is tried again with the next one
+
+def guidance_scales(usual: float) -> tuple[float, ...]:
+    """An edit that fails is tried again with the next. They follow the run's own guidance, which suits its backbone.
+
+    A scale of 1 is no guidance. These go a quarter of the way from there to the run's, all of it, and twice as far.
+    """
+    return tuple(1 + share * max(usual - 1, 2) for share in (0.25, 1, 2))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,7 +144,8 @@ def _keep_the_rest(trained: LoadedRun, instruction: Instruction, reading: Vector
 def _edit(inspection: Inspection, images: Sequence[Picture], plans: list[Plan], options: Options) -> list[Intervention]:
     sampling, strength = inspection.sampling, 1.0 if options.strength is None else options.strength
     editor = Editor(inspection.trained, sampling.steps, strength, options.mask, options.seed)
-    scales = GUIDANCE_SCALES if options.strength is None and options.guidance is None else (sampling.guidance,)
+    searching = options.strength is None and options.guidance is None
+    scales = guidance_scales(sampling.guidance) if searching else (sampling.guidance,)
     results: dict[int, Intervention] = {}
     pending, batch = list(range(len(plans))), min(inspection.trained.batch_size(), len(plans))
     for guidance in scales:

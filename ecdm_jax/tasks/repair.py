@@ -30,15 +30,14 @@ from ecdm_jax.tasks.repairing.targets import Target
 from ecdm_jax.tasks.repairing.teaching import Lesson, Teacher
 from ecdm_jax.training.closed_form import closed_form_lora
 from ecdm_jax.training.loop import optimise
-from ecdm_jax.training.lora import lora_problem, scaled
+from ecdm_jax.training.lora import lora_problem, scaled, training_bytes
+from ecdm_jax.training.pieces import fitted_pieces
 from ecdm_jax.training.train import exclusive
-from ecdm_jax.weights.kohya import kohya_file
 from ecdm_jax.weights.lora import LoraParams
 
 log = logging.getLogger(__name__)
 
 LORA_FILE = "repair.safetensors"
-PIXELS_AT_ONCE = 2 * 512**2  # on one device, in a training step
 MOST_HELD, PREVIEWED = 512, 8  # pictures of the held prompts; and of each target, for the early sign
 TEACHER_STREAM = 2**30  # added to the proof's seed, so that training never sees the proof's noise
 
@@ -122,8 +121,10 @@ def _closed_form(job: Job, targets: list[Target], held: list[str]) -> LoraParams
 def _distilled(job: Job, teacher: Teacher, lessons: list[Lesson], held: list[str], folder: Path) -> LoraParams:
     inspection, config = job.inspection, job.config
     taught, kept = teacher.examples(lessons, held, min(max(2 * config.pictures, len(set(held))), MOST_HELD))
-    problem = lora_problem(Diffusion.of(inspection.model), teacher.conditioning, taught, kept, config, job.seed)
-    pieces = batch_pieces(config, teacher.sampler.size)
+    model, size = inspection.model, teacher.sampler.size
+    reserved = training_bytes(model.unet, config.rank)
+    pieces, checkpointing = fitted_pieces(model, size, [config.batch_size], config.accumulate or 1, reserved)
+    problem = lora_problem(Diffusion.of(model, checkpointing), teacher.conditioning, taught, kept, config, job.seed)
     budget = Budget(config.steps, config.batch_size, pieces, config.checkpoint_every, job.seed, False, config.optimiser)
     preview = {config.steps // 4: lambda params: _preview(job, teacher, scaled(params))}
     return scaled(optimise(TrainingFolder(folder, budget), problem, "Training the LoRA", preview))
@@ -141,7 +142,8 @@ def lora_file(job: Job, lora: LoraParams) -> bytes:
         for x in job.targets
         for goal in x.goals
     ]
-    return kohya_file(lora, model_title(job.inspection.model), {"ecdm_findings": json.dumps(findings)})
+    model = job.inspection.model
+    return model.lora_file(lora, model_title(model), {"ecdm_findings": json.dumps(findings)})
 
 
 def _can_teach(job: Job, target: Target, lesson: Lesson) -> bool:
@@ -149,13 +151,6 @@ def _can_teach(job: Job, target: Target, lesson: Lesson) -> bool:
     for reason in filter(None, reasons):
         log.warning("%s: %s. A repair cannot mend that.", target.name, reason)
     return not all(reasons)
-
-
-def batch_pieces(config: RepairConfig, size: tuple[int, int]) -> int:
-    """The fewest into which a device's rows divide, of at most `PIXELS_AT_ONCE` each."""
-    rows = max(config.batch_size // (hosts.count() * len(hosts.local_devices())), 1)
-    fitting = (n for n in range(1, rows) if rows % n == 0 and rows // n * size[0] * size[1] <= PIXELS_AT_ONCE)
-    return config.accumulate or next(fitting, rows)
 
 
 def _preview(job: Job, teacher: Teacher, lora: LoraParams) -> None:

@@ -101,7 +101,7 @@ class ECBMRecipe:
 
     def __init__(self, config: ECBMConfig, dataset: Dataset) -> None:
         config = config.with_backbone_chosen()
-        self.dataset, self.transformer = dataset, open_transformer(config.backbone)
+        self.dataset, self.transformer = dataset, open_transformer(config.backbone, config.precision)
         self.resnet = None if self.transformer else open_resnet(config.backbone)
         if self.transformer and config.finetune:
             raise InputError(f"--finetune is for a ResNet. {config.backbone} stays frozen.")

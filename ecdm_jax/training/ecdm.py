@@ -22,6 +22,7 @@ from ecdm_jax.encoders.opening import open_encoder
 from ecdm_jax.encoders.siglip import SiglipImages
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.energy.concept import concept_loss
+from ecdm_jax.energy.features import GRADIENTS
 from ecdm_jax.energy.mapping import mapping_loss
 from ecdm_jax.energy.model import ConceptModel, Constants
 from ecdm_jax.energy.space import ConceptSpace
@@ -29,6 +30,7 @@ from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import hosts
 from ecdm_jax.training.batches import Rows, label_statistics, training_rows
 from ecdm_jax.training.calibration import fit_reader
+from ecdm_jax.training.pieces import fitted_pieces, state_bytes
 from ecdm_jax.training.step import Problem
 from ecdm_jax.weights.files import canonical_id
 
@@ -52,10 +54,10 @@ def initial_model(config: Config, backbone: Backbone, dataset: Dataset) -> Conce
     texts = backbone.pool(
         [concept_prompt(subject, name, shown) for shown in (True, False) for name in vocabulary.concepts]
     )
-    subject_context, empty_context = backbone.embed([subject, ""])
+    embedded = backbone.conditioning([subject, ""])
     space = ConceptSpace.of(vocabulary, config.method.use_groups)
     statistics = label_statistics(space, dataset)
-    constants = Constants(*jax.device_put((subject_context, empty_context, instructions, *statistics)))
+    constants = Constants(*jax.device_put((*embedded.context, instructions, *statistics, embedded.pooled)))
     named = (config.method.concept_network, config.method.mapping_network)  # a config file is code already
     model = ConceptModel.assemble(None, constants, vocabulary, config.method, trusted=named)
     return model.initialised(jax.random.key(config.seed), jax.numpy.asarray(texts).reshape(2, -1, texts.shape[-1]))
@@ -90,13 +92,18 @@ class ECDMRecipe:
     """`config` has the backbone's own id, and the image size filled in."""
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
-        options: dict[str, Any] = {
-            "loras": config.backbone_lora,
-            "gradient_checkpointing": config.gradient_checkpointing,
-        }
-        self.backbone = Backbone(config.backbone, config.precision, config=config.backbone_config, **options)
+        self.backbone = Backbone(
+            config.backbone,
+            config.precision,
+            config=config.backbone_config,
+            loras=config.backbone_lora,
+            gradient_checkpointing=config.gradient_checkpointing,
+            prediction_type=config.prediction_type,
+            clip_skip=config.clip_skip,
+        )
         self.encoders = _reader_encoders(config.calibration.encoders)
-        self.dataset, self.size = dataset, self.backbone.image_size(config.data.image_size)
+        side = min(self.backbone.image_size(config.data.image_size))
+        self.dataset, self.size = dataset, (side, side)
         self.config = dataclasses.replace(
             config,
             backbone=self.backbone.id,
@@ -124,14 +131,23 @@ class ECDMRecipe:
         self.backbone.release("vae", "text_encoder")
         images = training_rows(self.dataset, latents, config.batch_size, config.seed)
         labels = training_rows(self.dataset, None, config.mapping_batch_size, config.seed)
-        frozen = (model.replace(params=None), Diffusion.of(self.backbone))
-        extras = {"constants": serialization.to_state_dict(model.constants)}
-        return Problem(total_loss, model.params, frozen, lambda step: Batch(images(step), labels(step)), extras)
+        sizes = config.batch_size, config.mapping_batch_size
+        pieces = fitted_pieces(self.backbone, self.size, sizes, config.accumulate, state_bytes(model.params))
+        frozen = (model.replace(params=None), Diffusion.of(self.backbone, pieces.gradient_checkpointing))
+        constants = {name: x for name, x in serialization.to_state_dict(model.constants).items() if x is not None}
+        if pieces.per_batch > config.accumulate or pieces.gradient_checkpointing > config.gradient_checkpointing:
+            how = f"{pieces.per_batch} piece(s)" + ", with gradient checkpointing" * pieces.gradient_checkpointing
+            log.info("To fit the memory, each batch is computed in %s. The result is the same.", how)
+
+        def batch_at(step: int) -> Batch:
+            return Batch(images(step), labels(step))
+
+        return Problem(total_loss, model.params, frozen, batch_at, {"constants": constants}, pieces.per_batch)
 
     def calibrate(self, params: Any, latents: np.ndarray) -> dict[str, Any]:
-        # A reading takes two gradients, so half of what a device trained on at once is known to fit in its memory.
-        known_to_fit = self.config.batch_size // (2 * self.config.accumulate * jax.process_count())
-        batch = max(len(hosts.local_devices()), min(self.backbone.batch_size(self.size), known_to_fit))
-        model = self.model.replace(params=jax.device_put(params))
-        diffusion = Diffusion.of(self.backbone)
+        batch, checkpointing = self.backbone.plan(self.size, GRADIENTS)
+        # A user who has lowered the batch knows better than the plan.
+        known_to_fit = self.config.batch_size // (GRADIENTS * self.config.accumulate * jax.process_count())
+        batch = max(len(hosts.local_devices()), min(batch, known_to_fit))
+        model, diffusion = self.model.replace(params=jax.device_put(params)), Diffusion.of(self.backbone, checkpointing)
         return fit_reader(self.config, model, diffusion, self.dataset, latents, batch, self.encoders).to_arrays()

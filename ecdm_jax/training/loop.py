@@ -14,13 +14,13 @@ import numpy as np
 
 from ecdm_jax.errors import InputError, missing_extra
 from ecdm_jax.runtime import hosts
-from ecdm_jax.runtime.progress import progress
+from ecdm_jax.runtime.progress import duration, progress
 from ecdm_jax.runtime.runs import TrainingFolder
 from ecdm_jax.training.step import Problem, State, Stepper
 
 log = logging.getLogger(__name__)
 
-LOG_EVERY = 10
+LOG_EVERY, TIMED_STEPS = 10, 4
 
 
 def optimise(
@@ -38,6 +38,7 @@ def optimise(
         state = state.restored(run.load_step())
         log.info("Resuming %s from step %d.", run.folder, state.step)
     stepper, recent, clock = Stepper(problem, config, state), [], time.perf_counter()
+    ends: list[float] = []
     with (
         _logger(run, stepper.step) as record,
         _deferred_signals() as received,
@@ -45,6 +46,11 @@ def optimise(
     ):
         while stepper.step < config.steps:
             recent.append(stepper())
+            if len(ends) <= TIMED_STEPS:
+                jax.block_until_ready(recent[-1])
+                ends.append(time.perf_counter())
+                if len(ends) > TIMED_STEPS:  # the first step, which compiles, is not counted
+                    _project(label, config.steps - stepper.step, float(np.median(np.diff(ends))))
             step, stop = stepper.step, hosts.agreed(max(received, default=0))
             saving = stop or step % config.checkpoint_every == 0 or step == config.steps
             if saving or step % LOG_EVERY == 0:
@@ -52,7 +58,8 @@ def optimise(
                 if not all(map(math.isfinite, means.values())):
                     raise InputError(
                         f"The loss was no longer finite by step {step}; any earlier checkpoint is kept.\n"
-                        "Try a lower learning rate, with another --out."
+                        "Try a lower learning rate, with another --out. If the precision is float16, first try "
+                        "--precision float32."
                     )
                 record({"step": step, **means, "seconds_per_step": (time.perf_counter() - clock) / len(recent)})
                 if saving:
@@ -67,6 +74,13 @@ def optimise(
         log.info("Saved step %d. The same command continues from there.", stepper.step)
         raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
     return jax.device_get(stepper.state.params)
+
+
+def _project(label: str, steps: int, seconds: float) -> None:
+    if steps:
+        log.info(
+            "%s takes %.2g s a step, so about %s for the other %d.", label, seconds, duration(steps * seconds), steps
+        )
 
 
 @contextlib.contextmanager

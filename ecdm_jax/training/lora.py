@@ -9,10 +9,12 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import Array, Float, Int
 
-from ecdm_jax.backbone.unet import Conditioning, UNet
+from ecdm_jax.backbone.conditioning import Conditioning
+from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.config import RepairConfig
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.runtime import hosts
+from ecdm_jax.training.pieces import COPIES
 from ecdm_jax.training.step import Problem
 from ecdm_jax.weights.lora import LoraParams
 
@@ -50,6 +52,13 @@ def initial_lora(unet: UNet, rank: int, seed: int) -> LoraParams:
             down = rng.normal(0, inputs**-0.5, (inputs, rank)).astype(np.float32)
             lora[layer[1]] = down, np.zeros((rank, outputs), np.float32)
     return lora
+
+
+def training_bytes(unet: UNet, rank: int) -> int:
+    """Beside the activations: the optimiser's state, and each adapted kernel merged and as a gradient."""
+    flat = traverse_util.flatten_dict(unet.params, sep=".")
+    kernels = [kernel for name, kernel in flat.items() if CROSS_ATTENTION.fullmatch(name)]
+    return sum(COPIES * 4 * rank * sum(x.shape) + x.size * x.dtype.itemsize for x in kernels)
 
 
 def scaled(params: LoraParams) -> LoraParams:

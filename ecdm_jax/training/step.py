@@ -31,6 +31,7 @@ class Problem:
     frozen: Any
     batch_at: Callable[[int], Any]  # this host's rows of a step
     extras: dict[str, Any]  # stored in every checkpoint
+    pieces: int | None = None  # of each batch, where the memory decides and not the config
 
 
 class State(struct.PyTreeNode):
@@ -96,26 +97,26 @@ class Stepper:
     """Holds the state on the devices, and takes one step at each call."""
 
     def __init__(self, problem: Problem, config: Training | Budget, state: State) -> None:
-        self.problem, self.config, self.step = problem, config, int(state.step)
+        self.problem, self.step, self.pieces = problem, int(state.step), problem.pieces or config.accumulate
         self.rates = learning_rates(config)
-        self.devices = _devices_for(problem.batch_at(self.step), config)
+        self.devices = _devices_for(problem.batch_at(self.step), config.batch_size, self.pieces)
         self.state, self.frozen = hosts.replicated((state, problem.frozen), self.devices)
         self._take = build_step(problem.loss, config.optimiser, self.devices if jax.process_count() == 1 else None)
 
     def __call__(self) -> dict[str, Array]:
-        parts, rate = (len(self.devices), self.config.accumulate, -1), self.rates.take(self.step, mode="clip")
+        parts, rate = (len(self.devices), self.pieces, -1), self.rates.take(self.step, mode="clip")
         batch = jax.tree.map(lambda x: x.reshape(*parts, *x.shape[1:]), self.problem.batch_at(self.step))
         self.state, metrics = self._take(self.state, self.frozen, batch, rate)
         self.step += 1
         return metrics
 
 
-def _devices_for(batch: Any, config: Training | Budget) -> list[Any]:
+def _devices_for(batch: Any, batch_size: int, pieces: int) -> list[Any]:
     """As many local devices as share the batch evenly. With several hosts, that must be all."""
     devices, rows = hosts.local_devices(), math.gcd(*(len(array) for array in jax.tree.leaves(batch)))
-    count = max((n for n in range(1, len(devices) + 1) if rows % (n * config.accumulate) == 0), default=0)
-    advice = f"make the batch sizes multiples of {len(devices) * jax.process_count() * config.accumulate}"
-    if jax.process_count() > 1 and hosts.agreed(int(count < len(devices) or config.batch_size % jax.process_count())):
+    count = max((n for n in range(1, len(devices) + 1) if rows % (n * pieces) == 0), default=0)
+    advice = f"make the batch sizes multiples of {len(devices) * jax.process_count() * pieces}"
+    if jax.process_count() > 1 and hosts.agreed(int(count < len(devices) or batch_size % jax.process_count())):
         raise InputError(f"The hosts cannot share a batch evenly: {advice}.")
     if count < len(devices):
         log.warning("Using %d of %d devices: %s.", count, len(devices), advice)

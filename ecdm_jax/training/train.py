@@ -13,41 +13,28 @@ from filelock import FileLock, Timeout
 
 from ecdm_jax.config import ENCODERS, Config, ECBMConfig, Folder
 from ecdm_jax.config.data import FromFiles
-from ecdm_jax.config.training import differences
 from ecdm_jax.data import diagnosis
 from ecdm_jax.data.dataset import SPLITS, Dataset
 from ecdm_jax.data.latents import content_digests
-from ecdm_jax.errors import InputError
-from ecdm_jax.runtime import hosts
+from ecdm_jax.errors import InputError, check_can_train
+from ecdm_jax.runtime import devices, hosts
 from ecdm_jax.runtime.outputs import save_csv
 from ecdm_jax.runtime.runs import Run
+from ecdm_jax.training.changes import part_digests, require_same
 from ecdm_jax.training.ecbm import ECBMRecipe
 from ecdm_jax.training.ecdm import ECDMRecipe
 from ecdm_jax.training.labelling import label_rows, labelled_dataset
 from ecdm_jax.training.loop import optimise
-from ecdm_jax.weights.loading import Fingerprint
+from ecdm_jax.training.warm_start import carried_over, require_compatible
 
 log = logging.getLogger(__name__)
-
-# Files are compared by content, so they may move. The other fields do not change what is learned.
-MAY_DIFFER = (
-    "backbone",
-    "backbone_lora",
-    "data.path",
-    "data.encoder",
-    "calibration.encoders",
-    "checkpoint_every",
-    "tensorboard",
-    "accumulate",
-    "gradient_checkpointing",
-)
 
 
 def recipe_for(config: Config | ECBMConfig, dataset: Dataset) -> ECDMRecipe | ECBMRecipe:
     return ECDMRecipe(config, dataset) if isinstance(config, Config) else ECBMRecipe(config, dataset)
 
 
-def train(config: Config | ECBMConfig, out: str | Path) -> Run:
+def train(config: Config | ECBMConfig, out: str | Path, *, init_from: str | Path | None = None) -> Run:
     """Train a run, and then calibrate its reader.
 
     The same call continues an interrupted run, and leaves a finished one as it is. More `steps` train it further.
@@ -55,13 +42,16 @@ def train(config: Config | ECBMConfig, out: str | Path) -> Run:
     Args:
         config: A `Config` for ECDM, or an `ECBMConfig`.
         out: The run folder, which is also the result's `folder`.
+        init_from: An ECDM run on the same backbone. Training starts from what it has learned for each concept of the
+            same name, so that a corrected label or a new column needs fewer steps.
 
     Example:
         ```python
         train(Config(data=Folder(path="photos")), "runs/mine")
         ```
     """
-    out = Path(out)
+    check_can_train()
+    out, start = Path(out), None if init_from is None else Run.open(init_from)
     earlier = _earlier_run(out)
     if earlier and earlier.config.kind != config.kind:
         raise InputError(f"{out} holds an {earlier.config.kind.upper()} run. Choose another --out.")
@@ -76,6 +66,7 @@ def train(config: Config | ECBMConfig, out: str | Path) -> Run:
     counts = {split: len(dataset.rows(split)) for split in SPLITS}
     data: dict[str, Any] = {
         "digest": digests[1],
+        "digests": part_digests(dataset, digests[0]),
         "images": counts,
         "caveats": diagnosis.entanglement(dataset).caveats(),
     }
@@ -83,19 +74,24 @@ def train(config: Config | ECBMConfig, out: str | Path) -> Run:
         name for k, name in enumerate(dataset.vocabulary.concepts) if dataset.by_model[:, k].any()
     ]
     run = Run(out, recipe.config, dataset.vocabulary, recipe.record, data)
+    if start:
+        require_compatible(start, run)
     if earlier:
-        _require_same(earlier, run)
+        require_same(earlier, run)
         if earlier.finished and run.finished:
             log.info("%s is already finished.", out)
             return earlier
 
     with exclusive(out):
         if earlier := _earlier_run(out):  # another process may have come first
-            _require_same(earlier, run)
+            require_same(earlier, run)
         for warning in diagnosis.warnings(dataset):
             log.warning(warning)
+        _announce(config)
         inputs = recipe.inputs(digests)
         problem = recipe.problem(inputs)
+        if start and isinstance(recipe, ECDMRecipe) and not run.steps:
+            problem = replace(problem, params=carried_over(start, recipe.model, dataset.vocabulary))
         hosts.wait()
         if hosts.is_first():
             run.write()
@@ -111,6 +107,14 @@ def train(config: Config | ECBMConfig, out: str | Path) -> Run:
         )
         run.save_calibration(recipe.calibrate(optimise(run, problem), inputs))
     return run
+
+
+def _announce(config: Config | ECBMConfig) -> None:
+    device, count = devices.current(), len(hosts.local_devices()) * hosts.count()
+    precision = devices.precision_for(device, config.precision)
+    log.info("Device: %s%s. Precision: %s.", f"{count} of " * (count > 1), device, precision)
+    if warning := devices.idle_gpu_warning(device):
+        log.warning(warning)
 
 
 def _with_encoders(config: Config, earlier: Run | None) -> Config:
@@ -152,27 +156,3 @@ def _earlier_run(out: Path) -> Run | None:
     if out.is_file() or any((out / name).exists() for name in ("checkpoints", "metrics.jsonl")):
         raise InputError(f"{out} is not a run, and training would overwrite what it holds. Choose another --out.")
     return None
-
-
-def _require_same(earlier: Run, run: Run) -> None:
-    """A run with no checkpoint has nothing to lose, so it may start again under any config."""
-    if not earlier.steps:
-        return
-    allowed = (*MAY_DIFFER, "steps") if run.config.steps >= earlier.steps[-1] else MAY_DIFFER
-    changes = [str(x) for x in differences(earlier.config.to_json(), run.config.to_json()) if x.field not in allowed]
-    old, new = earlier.backbone, run.backbone
-    if "fingerprint" in old and "fingerprint" in new:
-        same = Fingerprint(**old["fingerprint"]).matches(Fingerprint(**new["fingerprint"]))
-    else:
-        same = old["id"] == new["id"]
-    if not same:
-        changes.insert(0, f"the backbone was {old['id']}, and {new['id']} has other weights")
-    if old.get("loras") != new.get("loras"):
-        changes.insert(0, "the backbone had other LoRAs")
-    if not changes and earlier.data["digest"] != run.data["digest"]:
-        changes.append("its images or labels have changed")
-    if changes:
-        more = f" (and {len(changes) - 2} more)" if len(changes) > 2 else ""
-        raise InputError(
-            f"{run.folder} holds a run with another config: {'; '.join(changes[:2])}{more}.\nChoose another --out."
-        )

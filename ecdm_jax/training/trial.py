@@ -10,6 +10,7 @@ import numpy as np
 from ecdm_jax.config import Config, ECBMConfig
 from ecdm_jax.data.dataset import Dataset, open_picture
 from ecdm_jax.data.images import fit, to_values
+from ecdm_jax.errors import check_can_train
 from ecdm_jax.runtime import hosts
 from ecdm_jax.training.step import State, Stepper
 from ecdm_jax.training.train import recipe_for
@@ -37,6 +38,7 @@ def peak_memory_gb() -> float:
 
 def try_training(config: Config | ECBMConfig, dataset: Dataset) -> Trial:
     """One encoded image stands in for all of them, and nothing is saved."""
+    check_can_train()
     recipe = recipe_for(config, dataset)
     encoded = recipe.encode(to_values(fit(open_picture(dataset.pictures[0]), recipe.size)[None]))
     problem = recipe.problem(np.broadcast_to(encoded, (len(dataset.pictures), *encoded.shape[1:])))

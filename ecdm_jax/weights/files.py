@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 from ecdm_jax.errors import InputError, first_line, unknown_name
 
 BUILTIN = {"builtin:sketchbirds": Path(__file__).parents[1] / "demo" / "sketchbirds"}
-PARTS = ("unet", "vae", "text_encoder")
 PICKLES = (".ckpt", ".bin", ".pt", ".pth")
 
 
@@ -25,7 +25,9 @@ def canonical_id(model: str) -> str:
 
 def weight_names(part: str) -> list[list[str]]:
     """The files that may hold a part's weights, in order of preference. An index comes with its shards' pattern."""
-    stem, flax = ("diffusion_pytorch_model", "diffusion_flax_model") if part in PARTS[:2] else ("model", "flax_model")
+    stem, flax = (
+        ("diffusion_pytorch_model", "diffusion_flax_model") if part in ("unet", "vae") else ("model", "flax_model")
+    )
     return [
         [f"{stem}.safetensors"],
         [f"{stem}.safetensors.index.json", f"{stem}-?????-of-?????.safetensors"],
@@ -35,8 +37,11 @@ def weight_names(part: str) -> list[list[str]]:
     ]
 
 
-def locate(model: str, parts: Iterable[str] = PARTS) -> Path:
-    """A built-in model, a local folder or file, or a hub id. From the hub come the configs and the `parts`' weights."""
+def locate(model: str, parts: Iterable[str] = (), pickles: bool = False) -> Path:
+    """A built-in model, a local folder or file, or a hub id. From the hub come the configs and the `parts`' weights.
+
+    With `pickles`, a part may have a .bin file in their place, or be absent.
+    """
     if model.startswith("builtin:"):
         if model not in BUILTIN:
             raise unknown_name("built-in model", model, BUILTIN)
@@ -46,18 +51,19 @@ def locate(model: str, parts: Iterable[str] = PARTS) -> Path:
         return path
     if model.count("/") != 1 or model.startswith((".", "/", "~")) or path.suffix in (".safetensors", *PICKLES):
         raise ModelNotFound(f"No model at {model}: it is neither a folder, a file nor a hub id of the form owner/name.")
-    return _download(model, parts)
+    return _download(model, parts, pickles)
 
 
-def _download(repository: str, parts: Iterable[str]) -> Path:
+def _download(repository: str, parts: Iterable[str], pickles: bool) -> Path:
     """With no network, the hub's client returns the copy that it has cached."""
     import httpx
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
+    missing = None
     try:
         with disable_progress_bars():
-            folder = Path(snapshot_download(repository, allow_patterns=["*.json", "tokenizer/*"]))
+            folder = Path(snapshot_download(repository, allow_patterns=["*.json", "tokenizer*/*"]))
         for part in parts:
             at_hand = [names for names in weight_names(part) if (folder / part / names[0]).is_file()]
             for patterns in at_hand or weight_names(part):
@@ -65,6 +71,11 @@ def _download(repository: str, parts: Iterable[str]) -> Path:
                     snapshot_download(repository, allow_patterns=[Path(part, name).as_posix() for name in patterns])
                 if (folder / part / patterns[0]).is_file():
                     break
+            else:
+                if not pickles:
+                    missing = Path(repository, part).as_posix()
+                    break
+                snapshot_download(repository, allow_patterns=[f"{part}/*pytorch_model.bin"])
     except (OSError, ValueError, httpx.HTTPError) as error:
         hint = "Check the id and your access to it."
         if repository.startswith("stabilityai/stable-diffusion-2"):
@@ -73,17 +84,21 @@ def _download(repository: str, parts: Iterable[str]) -> Path:
             f"The model {repository} is not a local folder, and the hub did not serve it "
             f"({first_line(error)[:160]}).\n{hint}"
         ) from error
+    if missing:
+        raise InputError(f"{missing} has no safetensors. If it has pickles (.bin), {how_to_convert(repository)}")
     return folder
 
 
-def pickle_refused(path: Path) -> InputError:
-    weights = "t.get('state_dict', t)"
-    if path.suffix.lower() == ".pt":  # the web UIs' embeddings
-        weights = "{'emb_params': t['string_to_param']['*'].data} if 'string_to_param' in t else t"
-    return InputError(
-        f"{path} is a pickle, which can run code, so it is never opened. If you trust it, convert it with PyTorch:\n"
-        f"t = torch.load(PATH, weights_only=True); safetensors.torch.save_file({weights}, NEW.safetensors)"
+def how_to_convert(source: str | Path, out: str | Path = "converted") -> str:
+    return (
+        f"convert it first, which needs PyTorch:\necdm convert {shlex.quote(str(source))} --out {shlex.quote(str(out))}"
     )
+
+
+def pickle_refused(path: Path, folder: Path | None = None) -> InputError:
+    """`folder` is the model that the file is a part of."""
+    advice = how_to_convert(folder) if folder else how_to_convert(path, path.with_suffix(".safetensors"))
+    return InputError(f"{path} is a pickle, which can run code, so it is not opened. To use it, {advice}")
 
 
 def read_config(path: Path, supported: Mapping[str, tuple[Any, ...]] | None = None) -> dict[str, Any]:

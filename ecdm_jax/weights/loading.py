@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
@@ -18,14 +17,8 @@ from ecdm_jax.weights.tensors import Tensors, parameter_name
 
 FINGERPRINT_VALUES = 16_384  # read from the start of each tensor, so that a fingerprint takes well under a second
 
-Updates = Mapping[str, Sequence[Callable[[], np.ndarray]]]  # what to add to a tensor
-
-
-def resolve_precision(precision: str) -> str:
-    """The precision "auto" is float32 on a CPU, since many have no bfloat16 instructions, and bfloat16 elsewhere."""
-    if precision != "auto":
-        return precision
-    return "float32" if jax.default_backend() == "cpu" else "bfloat16"
+Update = Callable[[np.ndarray], np.ndarray]  # from a tensor to what is added to it
+Updates = Mapping[str, Sequence[Update]]
 
 
 def load_params(tensors: Tensors, template: Any, dtype: Any, where: object, updates: Updates | None = None) -> Any:
@@ -38,7 +31,8 @@ def load_params(tensors: Tensors, template: Any, dtype: Any, where: object, upda
         tensor = spare.pop(name)
         values = stored = tensor.read()
         for update in (updates or {}).get(name, ()):
-            values = values.astype(np.float32) + update()
+            values = values.astype(np.float32)
+            values = values + update(values)
         if key[-1] == "kernel":
             values = values.transpose(2, 3, 1, 0) if values.ndim == 4 else values.T
         if values.shape != expected.shape or not jnp.issubdtype(stored.dtype, jnp.floating):
@@ -67,7 +61,7 @@ class Fingerprint:
             for _, tensor in sorted(tensors.items()):
                 head = tensor.read(math.ceil(FINGERPRINT_VALUES / math.prod(tensor.shape[1:]))).astype(np.float32)
                 signs.update(np.packbits(np.signbit(head)).tobytes())
-                log_scale += math.log(np.abs(head).mean() + 1e-3)
+                log_scale += math.log(np.nan_to_num(np.abs(head).mean()) + 1e-3)  # unused layers may hold NaN
         return cls(signs.hexdigest()[:32], round(log_scale, 4))
 
     def matches(self, other: "Fingerprint") -> bool:

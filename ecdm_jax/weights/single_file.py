@@ -6,16 +6,18 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ecdm_jax.errors import InputError
-from ecdm_jax.weights.tensors import Tensor, file_tensors, open_safetensors
+from ecdm_jax.weights import unsupported
+from ecdm_jax.weights.tensors import Tensor, file_tensors
 
 Named = Iterator[tuple[str, Tensor]]  # tensors under diffusers' names
 
 UNET, VAE = "model.diffusion_model.", "first_stage_model."
-CLIP, OPEN_CLIP = "cond_stage_model.transformer.", "cond_stage_model.model."
 
 UNET_NAMES = {
     r"^time_embed\.0": "time_embedding.linear_1",
     r"^time_embed\.2": "time_embedding.linear_2",
+    r"^label_emb\.0\.0": "add_embedding.linear_1",
+    r"^label_emb\.0\.2": "add_embedding.linear_2",
     r"^input_blocks\.0\.0": "conv_in",
     r"^out\.0": "conv_norm_out",
     r"^out\.2": "conv_out",
@@ -58,46 +60,52 @@ class SingleFile:
     def __init__(self, path: Path) -> None:
         self.path, self.tensors = path, file_tensors(path)
         keys = self.tensors.get(f"{UNET}middle_block.1.transformer_blocks.0.attn2.to_k.weight")
-        if keys is None or any(name.startswith("conditioner.") for name in self.tensors):
-            hint = " It looks like a LoRA: pass it as --lora." if any("lora" in name for name in self.tensors) else ""
-            raise InputError(f"{path} is not a whole checkpoint of Stable Diffusion 1.x or 2.x.{hint}")
+        if keys is None:
+            is_lora = any(re.search("lora|lokr|hada", name) for name in self.tensors)
+            hint = " It looks like a LoRA: pass it as --lora." * is_lora
+            raise InputError(f"{path} is not a whole checkpoint of Stable Diffusion 1.x, 2.x or XL.{hint}")
+        if (
+            f"{UNET}label_emb.0.0.weight" in self.tensors
+            and "conditioner.embedders.0.model.ln_final.bias" in self.tensors
+        ):
+            raise unsupported.refusal(path, unsupported.REFINER)
+        first, last = (self.tensors.get(f"{UNET}{layer}.weight") for layer in ("input_blocks.0.0", "out.2"))
+        if first and last:
+            unsupported.check_channels(path, first.shape[1], last.shape[0])
         if "ztsnr" in self.tensors:
             raise InputError(f"{path} was trained with zero terminal SNR, which is not implemented.")
         self.unet_width, self.context_width = keys.shape
 
-    @property
-    def prediction_type(self) -> str | None:
-        """Where the file says, by either convention."""
-        stated = (open_safetensors(self.path).metadata() or {}).get("modelspec.prediction_type")
-        return "v_prediction" if "v_pred" in self.tensors or stated == "v" else stated
-
     def unet(self, layers_per_block: int) -> Named:
         """Training state, such as the averaged weights, is left out."""
-        return ((_unet_name(name, layers_per_block + 1), tensor) for name, tensor in self._under(UNET))
+        return ((diffusers_unet_name(name, layers_per_block + 1), tensor) for name, tensor in self._under(UNET))
 
     def vae(self, levels: int) -> Named:
         upwards = {rf"\.up\.{level}\.": f".up_blocks.{levels - 1 - level}." for level in range(levels)}
         return ((_renamed(name, VAE_NAMES | upwards), _flat(name, tensor)) for name, tensor in self._under(VAE))
 
-    def clip(self, layers: int) -> Named:
-        """A text encoder under transformers' names. It has exactly the layers that are used."""
-        return self._under(CLIP)
+    def text_encoder(self, prefix: str, layers: int) -> Named:
+        """Under `prefix`, transformer. has transformers' names, and model. has OpenCLIP's."""
+        yield from self._under(f"{prefix}transformer.")
+        for name, tensor in self._under(f"{prefix}model."):
+            if name.startswith(f"transformer.resblocks.{layers}."):  # which Stable Diffusion 2 does not read
+                continue
+            name = _renamed(name, OPEN_CLIP_NAMES)
+            if name == "text_projection":  # a matrix, and not a linear layer's weight
+                yield (
+                    "text_projection.weight",
+                    dataclasses.replace(tensor, shape=tensor.shape[::-1], stored=tensor.read().T),
+                )
+            elif "in_proj_" in name:
+                for place, role in enumerate("qkv"):
+                    rows = tensor.shape[0] // 3
+                    third = dataclasses.replace(tensor, shape=(rows, *tensor.shape[1:]), start=place * rows)
+                    yield name.replace("in_proj_", f"{role}_proj."), third
+            else:
+                yield name, tensor
 
     def _under(self, prefix: str) -> Named:
         return ((name.removeprefix(prefix), tensor) for name, tensor in self.tensors.items() if name.startswith(prefix))
-
-    def open_clip(self, layers: int) -> Named:
-        """Stable Diffusion 2 reads the last layer but one, so the file has a layer to spare."""
-        for name, tensor in self._under(OPEN_CLIP):
-            if name in ("text_projection", "logit_scale") or name.startswith(f"transformer.resblocks.{layers}."):
-                continue
-            name, rows = _renamed(name, OPEN_CLIP_NAMES), tensor.shape[0] // 3
-            if "in_proj_" not in name:
-                yield name, tensor
-                continue
-            for place, role in enumerate("qkv"):
-                third = dataclasses.replace(tensor, shape=(rows, *tensor.shape[1:]), start=place * rows)
-                yield name.replace("in_proj_", f"{role}_proj."), third
 
 
 def _renamed(name: str, rules: Mapping[str, str]) -> str:
@@ -106,7 +114,7 @@ def _renamed(name: str, rules: Mapping[str, str]) -> str:
     return name
 
 
-def _unet_name(name: str, per_level: int) -> str:
+def diffusers_unet_name(name: str, per_level: int) -> str:
     """The original numbers its blocks straight through; diffusers numbers them within each level."""
     name = _renamed(name, UNET_NAMES)
     if not (match := re.fullmatch(r"(in|out)put_blocks\.(\d+)\.(\d+)\.(.*)", name)):
@@ -116,6 +124,14 @@ def _unet_name(name: str, per_level: int) -> str:
     if rest.startswith(("op.", "conv.")):
         return f"{way}_blocks.{level}.{way}samplers.0.conv.{rest.partition('.')[2]}"
     return f"{way}_blocks.{level}.{'resnets' if match[3] == '0' else 'attentions'}.{place}.{rest}"
+
+
+def original_attention_name(layer: str, per_level: int) -> str:
+    """The inverse of `diffusers_unet_name`, for a layer inside an attention block. Both names have underscores only."""
+    if match := re.fullmatch(r"(down|up)_blocks_(\d+)_attentions_(\d+)_(.*)", layer):
+        down = match[1] == "down"
+        return f"{'in' if down else 'out'}put_blocks_{int(match[2]) * per_level + int(match[3]) + down}_1_{match[4]}"
+    return layer.replace("mid_block_attentions_0", "middle_block_1")
 
 
 def _flat(name: str, tensor: Tensor) -> Tensor:

@@ -1,6 +1,8 @@
 """The tensors in a model's files, by one spelling of their names and in PyTorch's layout. They are read on demand."""
 
+import contextlib
 import dataclasses
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -12,11 +14,12 @@ from safetensors import SafetensorError, safe_open
 
 from ecdm_jax.errors import InputError, first_line
 from ecdm_jax.runtime.storage import array_digest, digest
-from ecdm_jax.weights import files
+from ecdm_jax.weights import files, unsupported
 
 # diffusers' Flax VAE, like older checkpoints, uses the names on the right.
 VAE_ATTENTION = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out_0": "proj_attn"}
 BOOKKEEPING = ("position_ids", "num_batches_tracked")
+LONGEST_HEADER = 10**8  # safetensors' own limit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Tensor:
     start: int = 0  # where a file joins several tensors in one
 
     def read(self, rows: int | None = None) -> np.ndarray:
+        if not self.shape:
+            return np.asarray(self.stored[...])
         count = min(rows or self.shape[0], self.shape[0])
         return np.asarray(self.stored[self.start : self.start + count]).reshape(count, *self.shape[1:])
 
@@ -54,10 +59,24 @@ def open_safetensors(path: Path) -> Any:
     except FileNotFoundError:
         raise InputError(f"The file {path} does not exist.") from None
     except (SafetensorError, OSError) as error:
-        raise InputError(f"{path} is damaged, incomplete or not safetensors ({first_line(error)}).") from error
+        raise InputError(f"{path} {_fault_of(path)} ({first_line(error)}).") from error
+    unsupported.check_tensor_names(path, file.keys())
     if any(file.get_slice(name).get_dtype().startswith("F8") for name in file.keys()):  # noqa: SIM118 - not a dict
         raise InputError(f"{path} holds 8-bit floats, which are not supported. Use its 16-bit or 32-bit version.")
     return file
+
+
+def _fault_of(path: Path) -> str:
+    """A safetensors file starts with its header's length, and the header says where each tensor ends."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError), path.open("rb") as file:
+        length, size = int.from_bytes(file.read(8), "little"), path.stat().st_size
+        if length < LONGEST_HEADER and file.peek(1)[:1] in (b"{", b""):
+            entries = json.loads(file.read(length)) if 0 < length <= size - 8 else {}
+            ends = (entry["data_offsets"][1] for name, entry in entries.items() if name != "__metadata__")
+            if size < (whole := 8 + length + max(ends, default=0)):
+                share = f"{size:,} of its {whole:,} bytes" if entries else f"{size:,} bytes"
+                return f"is a truncated download, with only {share}. Download it again"
+    return "is damaged, or not safetensors"
 
 
 def file_tensors(path: Path) -> Tensors:
@@ -72,10 +91,8 @@ def folder_tensors(folder: Path, part: str) -> Tensors:
     candidates = [folder / part / names[0] for names in files.weight_names(part)]
     if not (path := next(filter(Path.is_file, candidates), None)):
         if pickles := [path for suffix in files.PICKLES for path in (folder / part).glob(f"*{suffix}")]:
-            raise files.pickle_refused(pickles[0])
-        raise InputError(
-            f"{folder / part} has no {candidates[0].name}. Pickled weights (.bin) must be converted first."
-        )
+            raise files.pickle_refused(pickles[0], folder)
+        raise InputError(f"{folder / part} has no {candidates[0].name}.")
     if path.suffix == ".msgpack":
         return _flax_tensors(path)
     shards = set(files.read_config(path).get("weight_map", {}).values()) if path.suffix == ".json" else {path.name}

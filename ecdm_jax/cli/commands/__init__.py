@@ -16,7 +16,9 @@ COMMANDS = {
     "impute": "fill in the masked part of images (inpainting)",
     "predict": "with an ECBM run: predict the concepts and the class of images",
     "evaluate": "score a run on its test split",
+    "reproduce": "train on CUB, run every job, and write one report with our figures beside the paper's",
     "export": "copy a run without your images in it, so that it can be shared",
     "serve": "use a run in your browser, on a local page",
+    "convert": "convert pickled weights (.ckpt, .bin, .pt) to safetensors",
     "fetch-inception": "download the Inception weights that FID needs",
 }

@@ -66,6 +66,7 @@ def run(arguments: Namespace) -> int:
         else:
             for table in evaluations.tables(document):
                 tables.show(table)
+            print("", *evaluations.notes(document), sep="\n")
     hosts.wait()
     return 0
 

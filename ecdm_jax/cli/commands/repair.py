@@ -42,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
             flag,
             type=int,
             metavar="N",
-            help=f"{meaning} (default: {getattr(RepairConfig, field) or 'by the image size'})",
+            help=f"{meaning} (default: {getattr(RepairConfig, field) or 'by the memory'})",
         )
     add("--learning-rate", type=float, metavar="R", help=f"(default: {RepairConfig.optimiser.learning_rate})")
     add_flags(parser, f"{MODEL} {PROMPTS} --steps --guidance --out {HOSTS} {RUN} --json")

@@ -17,6 +17,9 @@ from ecdm_jax.runtime.runs import RUNS
 def add_arguments(parser: ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument("--out", type=Path, metavar="RUN", help="the run folder (default: runs/CONFIG)")
+    parser.add_argument(
+        "--init-from", type=Path, metavar="RUN", help="start from what this run has learned for the same concepts"
+    )
     add_flags(parser, HOSTS)
 
 
@@ -27,7 +30,7 @@ def run(arguments: Namespace) -> int:
     from ecdm_jax.runtime import hosts
 
     name = Path(arguments.config).stem + ("-paper" if arguments.preset else "")
-    stored = ecdm_jax.train(config, arguments.out or RUNS / name)
+    stored = ecdm_jax.train(config, arguments.out or RUNS / name, init_from=arguments.init_from)
     if isinstance(config, Config):
         fitted = FittedReader.from_arrays(stored.load_calibration())
         scores = ConfusionCounts.per_concept(fitted.test_readings, fitted.test_labels)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import Model, Sampling
 from ecdm_jax.diffusion.sampler import Sampler, check_draws
+from ecdm_jax.energy.matching import TIMESTEPS_AT_ONCE
 from ecdm_jax.errors import InputError, unknown_name
 from ecdm_jax.readers.interface import ConceptReader, Reading
 from ecdm_jax.readers.matching import MatchingReader
@@ -56,7 +57,7 @@ class Inspection:
             model=trained.model,
             backbone=trained.backbone,
             size=trained.size,
-            batch_size=trained.batch_size(),
+            plan=trained.plan(TIMESTEPS_AT_ONCE),
             inspected=inspected,
             class_prompts=[instruction.text(trained, prompt_template) for instruction in instructions],
             negative_prompt=negative_prompt,
@@ -80,7 +81,8 @@ class Inspection:
     def sampler(self, seed: int, size: tuple[int, int] | None = None) -> Sampler:
         """By default, the inspected model draws at its own size."""
         size = size or self.model.image_size()
-        return Sampler(self.model, self.sampling, size, self.trained.batch_size(size), seed, self.negative_prompt)
+        batch = self.trained.given_batch_size or self.model.batch_size(size)
+        return Sampler(self.model, self.sampling, size, batch, seed, self.negative_prompt)
 
     def draw_and_interpret(self, instructions: Sequence[Instruction], seed: int) -> list[Interpretation]:
         """Each result holds what is needed to draw its image again."""

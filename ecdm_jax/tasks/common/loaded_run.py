@@ -8,8 +8,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from ecdm_jax.backbone.memory import Plan
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.config import Model, Sampling
 from ecdm_jax.config.reading import SIGLIP
 from ecdm_jax.diffusion.denoiser import Diffusion
@@ -17,7 +17,7 @@ from ecdm_jax.diffusion.sampler import Sampler
 from ecdm_jax.encoders.opening import open_encoder, reopen_encoders
 from ecdm_jax.encoders.siglip import SiglipImages
 from ecdm_jax.encoders.vision import ImageEncoder
-from ecdm_jax.energy.features import EnergyFeatures
+from ecdm_jax.energy.features import GRADIENTS, EnergyFeatures
 from ecdm_jax.energy.model import ConceptModel, Constants
 from ecdm_jax.errors import InputError, check_loading
 from ecdm_jax.readers.calibration import FittedReader
@@ -39,15 +39,16 @@ class LoadedRun:
         batch_size: int | None = None,
         backbone_loras: Sequence[str] = (),
         encoders: Sequence[str] = (),
+        precision: str | None = None,
     ) -> None:
-        check_loading(preset, batch_size)
+        check_loading(preset, batch_size, precision)
         self.run = Run.open(run)
         self.run.require_kind("ecdm")
         self.config = self.run.config.with_paper_inference() if preset else self.run.config
         self.vocabulary = self.run.vocabulary
         self._backbone_id, self.given_batch_size = backbone or self.run.backbone["id"], batch_size
-        self._loras = tuple(backbone_loras)
-        self._encoders = functools.cache(lambda: reopen_encoders(self.run.backbone.get("encoders", ()), encoders))
+        self._loras, self._precision, records = tuple(backbone_loras), precision, self.run.backbone.get("encoders", ())
+        self._encoders = functools.cache(lambda: reopen_encoders(records, encoders, precision or "auto"))
         stored = self.run.load_step()
         if stored["step"] < self.config.steps:
             log.warning("%s has trained for only %d of its %d steps.", run, stored["step"], self.config.steps)
@@ -81,20 +82,26 @@ class LoadedRun:
 
     def _open(self, model: Model) -> Backbone:
         """With no name, the model starts from the run's backbone, LoRAs included."""
-        config, loras = self.config, model.loras
+        config, loras, record = self.config, model.loras, self.run.backbone
+        prediction_type, clip_skip = model.prediction_type, model.clip_skip
         if model.name:
             name, configs, like = model.name, model.config, self.backbone
         else:
             name, like, loras = self._backbone_id, None, (*(self._loras or config.backbone_lora), *loras)
             configs = config.backbone_config if Path(name).is_file() else None
-        added = {"loras": loras, "embeddings": model.embeddings}
+            prediction_type = prediction_type or record.get("prediction_type")
+            if not model.loras or config.clip_skip:  # otherwise, the headers of all the LoRAs decide
+                clip_skip = clip_skip or record.get("clip_skip")
         return Backbone(
             name,
-            config.precision,
+            self._precision or config.precision,
             config=configs,
             like=like,
+            loras=loras,
+            embeddings=model.embeddings,
             gradient_checkpointing=config.gradient_checkpointing,
-            **added,
+            prediction_type=prediction_type,
+            clip_skip=clip_skip,
         )
 
     @functools.cached_property
@@ -107,7 +114,8 @@ class LoadedRun:
 
     @functools.cached_property
     def energy_features(self) -> EnergyFeatures:
-        return EnergyFeatures(self.model, self.diffusion, self.fitted.grid, self.batch_size())
+        batch_size, checkpointing = self.plan(GRADIENTS)
+        return EnergyFeatures(self.model, Diffusion.of(self.backbone, checkpointing), self.fitted.grid, batch_size)
 
     @functools.cached_property
     def reader(self) -> EnergyReader:
@@ -117,15 +125,21 @@ class LoadedRun:
     @property
     def siglip(self) -> ImageEncoder:
         """The one that the run reads with, or else the default."""
-        return next((each for each in self._encoders() if isinstance(each, SiglipImages)), None) or open_encoder(SIGLIP)
+        own = next((each for each in self._encoders() if isinstance(each, SiglipImages)), None)
+        return own or open_encoder(SIGLIP, precision=self._precision or "auto")
 
     @property
     def size(self) -> tuple[int, int]:
         """Height and width of the training images."""
         return self.backbone.image_size(self.config.data.image_size)
 
+    def plan(self, gradients: int, size: tuple[int, int] | None = None) -> Plan:
+        """For a job that takes this many gradients through the UNet at once for each image."""
+        return self.backbone.plan(size or self.size, gradients, self.given_batch_size)
+
     def batch_size(self, size: tuple[int, int] | None = None) -> int:
-        return self.given_batch_size or self.backbone.batch_size(size or self.size)
+        """For sampling."""
+        return self.plan(0, size).batch_size
 
     def sampling(
         self,
@@ -142,8 +156,8 @@ class LoadedRun:
 
     def latents_with(self, sampler: Sampler, vectors: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """Draw an image for each concept vector. `indices` choose their noise."""
-        empty = Conditioning(np.asarray(self.model.constants.empty)[None])
-        return sampler.latents(lambda rows: Conditioning(np.asarray(self.model.context(rows))), vectors, empty, indices)
+        empty = jax.device_get(self.model.empty)
+        return sampler.latents(lambda rows: jax.device_get(self.model.conditioning(rows)), vectors, empty, indices)
 
     def inspected(self, model: str | Model | None) -> Backbone:
         """The model under inspection: by default, the run's own backbone."""

@@ -24,7 +24,7 @@ def canvas_size(trained: LoadedRun, rows: int, columns: int) -> tuple[int, int]:
 
 
 def canvas_batches(
-    trained: LoadedRun, images: Sequence[Picture], mask: Mask | None
+    trained: LoadedRun, images: Sequence[Picture], mask: Mask | None, gradients: int = 0
 ) -> Iterator[tuple[tuple[int, int], np.ndarray, int]]:
     """A canvas size, a full batch of indices of images with that size, and how many of those are not padding."""
     groups: dict[tuple[int, int], list[int]] = {}
@@ -35,7 +35,7 @@ def canvas_batches(
             raise InputError(f"The mask is {mask.shape[1]}x{mask.shape[0]} px, but {name} is {columns}x{rows} px.")
         groups.setdefault(canvas_size(trained, rows, columns), []).append(index)
     for size, members in groups.items():
-        batch = min(trained.batch_size(size), len(members))
+        batch = min(trained.plan(gradients, size).batch_size, len(members))
         for start in range(0, len(members), batch):
             chosen = members[start : start + batch]
             yield size, np.array(chosen + chosen[-1:] * (batch - len(chosen))), len(chosen)

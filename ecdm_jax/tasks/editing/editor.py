@@ -9,7 +9,6 @@ from jaxtyping import Array, Float, Int
 from PIL import Image
 from scipy import ndimage
 
-from ecdm_jax.backbone.unet import Conditioning
 from ecdm_jax.data.images import read_image, resample, to_image, to_values
 from ecdm_jax.data.masks import Mask, Values, paste
 from ecdm_jax.diffusion.denoiser import Diffusion
@@ -25,6 +24,7 @@ from ecdm_jax.tasks.editing.canvas import canvas_batches, latent_region
 Vectors = Float[np.ndarray, "images concepts"]
 
 REPAINTED = 0.2  # where pixels in [-1, 1] change by this much, none of the input's fine detail is kept
+SOFTNESS = 1 / 8  # of the edge of what is repainted, in latent cells: the scale of what the autoencoder loses
 
 
 @per_image("latents", "before", "after", "examples")
@@ -41,7 +41,7 @@ def edit_concepts(
     guidance: Any,
 ) -> Array:
     """Guidance points away from the old concepts, not from the empty prompt, so it strengthens only the change."""
-    old, new = Conditioning(model.context(before)), Conditioning(model.context(after))
+    old, new = model.conditioning(before), model.conditioning(after)
     source, target = diffusion.conditioned(old), diffusion.guided(new, old, guidance)
     return edit(source, target, diffusion.schedule, latents, timesteps, example_keys(seed, examples), region)
 
@@ -73,20 +73,22 @@ class Editor:
                 changed = edit_concepts(trained.model, trained.diffusion, latents, before[rows], after[rows], *how)
                 old, new = backbone.decode(latents), backbone.decode(changed)
                 for i, row in enumerate(rows[:count]):
-                    result = carry_detail(originals[i], old[i], new[i])
+                    result = carry_detail(originals[i], old[i], new[i], backbone.stride)
                     edited[row] = to_image(result if self.mask is None else paste(originals[i], result, self.mask))
                 advance(count)
         return [edited[row] for row in range(len(images))]
 
 
 def carry_detail(
-    original: Values, old: Float[np.ndarray, "height width 3"], new: Float[np.ndarray, "height width 3"]
+    original: Values, old: Float[np.ndarray, "height width 3"], new: Float[np.ndarray, "height width 3"], stride: int
 ) -> Values:
     """Add what the autoencoder lost of `original` to the edit, except where that would leave a ghost of the old part.
 
-    `old` and `new` are the decoded latents before and after the edit.
+    `old` and `new` are the decoded latents before and after the edit, at `stride` pixels to a cell.
     """
-    change = ndimage.maximum_filter(np.sqrt(((new - old) ** 2).mean(-1, keepdims=True)), (3, 3, 1))
-    repainted = np.minimum(ndimage.gaussian_filter(change, (1, 1, 0)) / REPAINTED, 1) ** 2
+    radius = max(round(SOFTNESS * stride), 1)
+    distance = np.sqrt(((new - old) ** 2).mean(-1, keepdims=True))
+    change = ndimage.maximum_filter(distance, (2 * radius + 1, 2 * radius + 1, 1))
+    repainted = np.minimum(ndimage.gaussian_filter(change, (radius, radius, 0)) / REPAINTED, 1) ** 2
     old, new, repainted = (resample(layer, original.shape[:2]) for layer in (old, new, repainted))
     return new + (1 - repainted.clip(0, 1)) * (original - old)

@@ -73,8 +73,11 @@ class Audited:
     def model(self) -> Model | None:
         if "loras" not in self.origin:
             return None
-        name, config = (next(iter(self.origin[key]), None) for key in ("model", "config"))
-        return Model(name, tuple(self.origin["loras"]), tuple(self.origin["embeddings"]), config)
+        single: dict[str, Any] = {key: values[0] for key, values in self.origin.items() if values}
+        added, skip = (tuple(self.origin["loras"]), tuple(self.origin["embeddings"])), single.get("clip_skip")
+        return Model(
+            single.get("model"), *added, single.get("config"), single.get("prediction_type"), skip and int(skip)
+        )
 
     @functools.cached_property
     def findings(self) -> list[Rate]:

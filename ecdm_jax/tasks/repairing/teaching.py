@@ -8,12 +8,11 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ecdm_jax.backbone.unet import Conditioning
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.concepts import Labels
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampler import Sampler
@@ -57,7 +56,7 @@ def record_paths(
 ) -> Paths:
     """It predicts under the first term. With three, it adds `strength` times the second's less the third's."""
     count = len(indices)
-    branches = jax.tree.map(lambda *x: jnp.concatenate(x), *(each.repeated(count) for each in (negative, *terms)))
+    branches = Conditioning.joined(*(each.repeated(count) for each in (negative, *terms)))
 
     def denoise(latents: Array, timestep: Array) -> tuple[Array, Any]:
         noises = diffusion.noise(jnp.concatenate([latents] * (1 + len(terms))), timestep, branches)
@@ -130,7 +129,7 @@ class Teacher:
         return Lesson(asked, seen, paths, prompts)
 
     def _given(self, vectors: np.ndarray) -> Conditioning:
-        return Conditioning(self.inspection.trained.model.context(vectors))
+        return self.inspection.trained.model.conditioning(vectors)
 
     def _in_turn(self, prompts: Sequence[str], count: int) -> np.ndarray:
         return np.resize([self.prompts.index(prompt) for prompt in prompts], count).astype(np.int32)

@@ -1,0 +1,105 @@
+"""`ecdm reproduce`: every job in turn on one run, and one report on them all."""
+
+import contextlib
+import gc
+import io
+import json
+import logging
+import shlex
+import time
+import traceback
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ecdm_jax.cli.configs import add_config_arguments, config_from
+from ecdm_jax.cli.entry import parse
+from ecdm_jax.cli.loading import out_folder
+from ecdm_jax.config import Config
+from ecdm_jax.errors import InputError, first_line
+from ecdm_jax.report.reproduction import Step, write_report
+from ecdm_jax.runtime.outputs import check_folder, png_bytes
+from ecdm_jax.runtime.runs import Run
+from ecdm_jax.runtime.storage import write_bytes
+
+log = logging.getLogger(__name__)
+
+PAPER_CLASSES = ("Great Crested Flycatcher", "Olive sided Flycatcher", "Black billed Cuckoo")  # of its Figs. 3 and 4
+QUICK = {
+    "train": "--steps 20 --calibration.timesteps 1 --calibration.probe-images 32 --calibration.calibration-images 16 "
+    "--calibration.test-images 16 --sampling.steps 4",
+    "evaluate": "--count 8 --steps 4",
+    "audit": "--count 8",
+    "repair": "--count 8 --pictures 8 --train-steps 8",
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.set_defaults(config="cub")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="the folder for it all (default: outputs/reproduce)")
+    parser.add_argument("--quick", action="store_true", help="a few steps of each job, to see that they all run")
+
+
+class Steps:
+    """Runs commands in this process, and keeps what became of each. One that fails does not stop the others."""
+
+    def __init__(self, out: Path, quick: bool) -> None:
+        self.out, self.quick, self.done = out, quick, list[Step]()
+
+    def __call__(self, name: str, *flags: object) -> Step:
+        from ecdm_jax.training.trial import peak_memory_gb
+
+        run, quick = self.out / "run", QUICK.get(name, "").split() * self.quick
+        places = ["--out", run] if name == "train" else ["--run", run, "--out", self.out / name]
+        command = [name, *quick, *map(str, [*flags, *places])]
+        log.info("\n$ ecdm %s", shlex.join(command))
+        start, printed, error = time.perf_counter(), io.StringIO(), None
+        try:
+            with contextlib.redirect_stdout(printed):
+                arguments = parse(command)
+                arguments.run_command(arguments)
+        except Exception as failure:  # whatever it is, the report is there to pass it on
+            error = str(failure) if isinstance(failure, InputError) else traceback.format_exc()
+            log.warning("%s failed: %s", name, first_line(failure))
+        gc.collect()  # the next command loads the weights again
+        self.done.append(Step(command, time.perf_counter() - start, peak_memory_gb(), printed.getvalue(), error))
+        return self.done[-1]
+
+
+def run(arguments: Namespace) -> int:
+    """Exits 1 if a step could not be carried out. An audit's findings and a repair's misses are results."""
+    if not isinstance(config_from(arguments), Config):
+        raise InputError("reproduce takes an ECDM config, and not an ECBM one.")
+    check_folder(out := out_folder(arguments))
+    steps, preset = Steps(out, arguments.quick), ["--preset", "paper"] * bool(arguments.preset)
+    if not steps("train", "--config", arguments.config, *preset, *arguments.config_flags).error:
+        _use(steps, Run.open(out / "run"))
+    page = write_report(steps.done, out, arguments.quick)
+    failed = [step.command[0] for step in steps.done if step.error]
+    print(f"These steps failed: {', '.join(failed)}." if failed else "Every step ran.")
+    print(f"The report is {page}. To report a bug, attach it or {page.with_suffix('.md').name}.")
+    return 1 if failed else 0
+
+
+def _use(steps: Steps, stored: Run) -> None:
+    known = stored.vocabulary.classes
+    classes = [name for name in PAPER_CLASSES if name in known] or list(known[: len(PAPER_CLASSES)])
+    first = [f"--class={name}" for name in classes[:1]]
+    every = first if steps.quick else [f"--class={name}" for name in classes]
+    steps("evaluate", "--preset", "paper")
+    if not steps("generate", *first).error:
+        drawn = json.loads((steps.out / "generate/report/generate.json").read_bytes())["results"]
+        images, concept = [result["image"] for result in drawn], max(drawn[0]["concepts"], key=drawn[0]["concepts"].get)
+        side, mask = stored.config.data.image_size, steps.out / "top-half.png"
+        write_bytes(mask, png_bytes(Image.fromarray(np.repeat(np.arange(side) < side // 2, side).reshape(side, side))))
+        steps("interpret", *images)
+        steps("debug", *first)
+        steps("intervene", *images, f"--set={concept}=0")
+        steps("impute", *images, *first, "--mask", mask)
+    if not steps("audit", *every).error:
+        found = json.loads((steps.out / "audit/audit.json").read_bytes())["findings"]
+        wish = [*first, f"--set={stored.vocabulary.concepts[0]}=1"]  # so that a sound model is still put to the test
+        steps("repair", *(["--from", steps.out / "audit"] if found else wish))

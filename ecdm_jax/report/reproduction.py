@@ -1,0 +1,64 @@
+"""The one report of `ecdm reproduce`: the computer, each step, the scores beside the paper's, and the pictures."""
+
+import dataclasses
+import importlib.metadata
+import json
+import platform
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from ecdm_jax.report import evaluations
+from ecdm_jax.report.pages import render
+from ecdm_jax.report.tables import Table
+from ecdm_jax.runtime.outputs import save_bytes
+from ecdm_jax.runtime.progress import duration
+
+PACKAGES = ("ecdm-jax", "jax", "flax", "diffusers", "transformers", "nvidia-cudnn")
+QUICK = "This was a quick run, with a few steps of each job. It shows that they run, and its scores mean nothing."
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    command: list[str]
+    seconds: float
+    peak_memory_gb: float  # so far
+    printed: str
+    error: str | None
+
+
+def write_report(steps: Sequence[Step], folder: Path, quick: bool) -> Path:
+    """As HTML, whose path is returned, and as Markdown without the pictures. Neither names the user's home folder."""
+    rows = [
+        (x.command[0], "FAILED" if x.error else "ran", duration(x.seconds), f"{x.peak_memory_gb:.1f}") for x in steps
+    ]
+    tables = [_computer(), Table.of("Steps", ("step", "outcome", "time", "peak memory so far (GiB)"), rows)]
+    notes, scores = [QUICK] * quick, folder / "evaluate" / "evaluation.json"
+    if any(step.command[0] == "evaluate" and not step.error for step in steps):
+        document = json.loads(_without_home(scores.read_text()))
+        tables, notes = tables + evaluations.tables(document)[:3], notes + evaluations.notes(document)
+    logs = {x.command[0]: _without_home(f"$ ecdm {shlex.join(x.command)}\n{x.printed}{x.error or ''}") for x in steps}
+    figures = {name: sorted((folder / name).glob(f"**/{name}.png"))[:1] for name in logs}
+    markdown = ["# ecdm reproduce", *notes, *map(Table.markdown, tables)]
+    markdown += [f"## {name}\n\n````text\n{text}\n````" for name, text in logs.items()]
+    page = render("reproduction", notes=notes, tables=tables, logs=logs, figures=figures)
+    save_bytes("\n\n".join(markdown).encode() + b"\n", folder / "report.md")
+    return save_bytes(page, folder / "report.html")
+
+
+def _without_home(text: str) -> str:
+    return text.replace(f"{Path.home()}/", "~/")
+
+
+def _computer() -> Table:
+    from ecdm_jax.runtime import devices, hosts
+
+    device, installed = devices.current(), importlib.metadata.distributions()
+    rows = {
+        "device": f"{len(hosts.local_devices())} of {device}",
+        "compute capability": device.capability and str(device.capability),
+        "default precision": devices.precision_for(device),
+        "system": f"{platform.platform()}, Python {platform.python_version()}",
+        "packages": ", ".join(sorted({f"{x.name} {x.version}" for x in installed if x.name.startswith(PACKAGES)})),
+    }
+    return Table.of("This computer", ("what", "value"), rows.items())
