@@ -15,6 +15,7 @@ nav:
       - sample-sizes.md
       - data.md
       - models.md
+      - devices.md
       - runs.md
       - python.md
       - evaluation.md

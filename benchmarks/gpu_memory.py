@@ -29,7 +29,7 @@ from ecdm_jax.diffusion.schedule import Schedule
 from ecdm_jax.energy.features import Grid, energy_slopes, linearise
 from ecdm_jax.energy.model import ConceptModel, Constants
 from ecdm_jax.runtime import devices
-from ecdm_jax.tasks.editing.editor import edit_concepts
+from ecdm_jax.tasks.editing.editor import edit_latents
 from ecdm_jax.tasks.impute import inpaint_latents
 from ecdm_jax.training import lora
 from ecdm_jax.training.batches import Rows
@@ -52,6 +52,7 @@ gpu_device_info {{
   block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
 }}"""
 WITHOUT_A_DEVICE = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}  # Triton's tiles need tuning
+WITHOUT_A_DEVICE |= {"xla_backend_optimization_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}  # nothing runs
 
 
 def shaped(*shape: int, dtype: Any = np.float32) -> jax.ShapeDtypeStruct:
@@ -108,9 +109,9 @@ class Programs:
 
     def intervene(self) -> Any:
         count = self.backbone.batch_size(self.size)
-        vectors, how = shaped(count, CONCEPTS), self._editing(count)
-        arguments = self.model, self.diffusion(), shaped(count, *self.latent), vectors, vectors, *how
-        return jax.jit(edit_concepts), arguments, 2 * count * self.footprint.forward, (count, False)
+        told, how = self.conditioning(count), self._editing(count)
+        arguments = self.diffusion(), shaped(count, *self.latent), told, told, *how, 0.25, 0
+        return jax.jit(edit_latents), arguments, 2 * count * self.footprint.forward, (count, False)
 
     def impute(self) -> Any:
         count, checkpointing = plan = self.backbone.plan(self.size, 2)
@@ -119,7 +120,8 @@ class Programs:
         return jax.jit(inpaint_latents), arguments, 2 * count * self.backward(checkpointing), plan
 
     def _editing(self, count: int) -> tuple[Any, ...]:
-        return self.timesteps, 0, shaped(count, dtype=np.int32), shaped(1, *self.latent[:2], 1), 3.0
+        numbers = shaped(count, dtype=np.int32)
+        return self.timesteps, 0, numbers, numbers, shaped(1, *self.latent[:2], 1), 3.0
 
     def train(self) -> Any:
         def batch(pieces: int) -> Batch:
@@ -156,14 +158,15 @@ class Programs:
         return step, arguments, reserved + rows * self.backward(checkpointing), (rows, checkpointing)
 
 
-def measure(family: str, card: str, jobs: list[str], precision: str, side: int | None) -> None:
+def measure(family: str, card: str, jobs: list[str], precision: str, side: int | None, checkpointing: bool) -> None:
     capability, memory = CARDS[card]
     device = devices.Device("gpu", card, capability, int(0.75 * memory * GIB))
     major, minor = str(capability).split(".")
     description = DESCRIPTION.format(name=card, major=major, minor=minor, memory=memory * GIB)
     target = topologies.get_topology_desc(card, "cuda", target_config=description, topology="1x1x1").devices[0]
     with mock.patch.object(devices, "current", lambda: device), mock.patch.object(Backbone, "weight_bytes", 0):
-        programs = Programs(backbone := Backbone(configs_only(family), precision), side, target)
+        backbone = Backbone(configs_only(family), precision, gradient_checkpointing=checkpointing)
+        programs = Programs(backbone, side, target)
         texts = sum(size_of(clip.parameter_shapes()) for clip in backbone.clips.values()) * backbone.dtype.itemsize // 4
         devices.reserve(backbone, weights := size_of((programs.unet, programs.vae)) + texts)
         placed = jax.sharding.SingleDeviceSharding(target)
@@ -175,6 +178,7 @@ def measure(family: str, card: str, jobs: list[str], precision: str, side: int |
             found = function.lower(*arguments).compile(WITHOUT_A_DEVICE).memory_analysis()
             total = found.argument_size_in_bytes + found.output_size_in_bytes + found.temp_size_in_bytes
             beside = total - size_of(programs.vae if job == "decode" else programs.unet)
+            predicted += programs.footprint.kernels * (job != "decode")
             report(
                 job,
                 family=family,
@@ -201,4 +205,5 @@ if __name__ == "__main__":
     parser.add_argument("jobs", nargs="*", default=JOBS, help=", ".join(JOBS))
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--side", type=int, help="in pixels (default: the model's own)")
+    parser.add_argument("--checkpointing", action="store_true", help="even where the memory does not need it")
     measure(**vars(parser.parse_args()))

@@ -11,9 +11,19 @@ from scipy import ndimage
 from setups import Setup
 
 from ecdm_jax.data import sketchbirds
-from ecdm_jax.evaluation.jobs import edit_outcomes, psnr
+from ecdm_jax.evaluation.edits import edit_outcomes, psnr
 
 BATCH = 8
+CANVASES = {  # the margins above and below the bird, and left and right of it; and how much the whole is enlarged
+    "3:4": (((10, 11), (0, 0)), 1),
+    "16:9, off centre": (((0, 0), (34, 16)), 1),
+    "3:4, large": (((10, 11), (0, 0)), 47),
+}
+
+
+def on_canvas(bird: Image.Image, margins: tuple[tuple[int, int], ...], scale: int) -> Image.Image:
+    canvas = Image.fromarray(np.pad(np.asarray(bird), (*margins, (0, 0)), "edge"))
+    return canvas.resize((canvas.width * scale, canvas.height * scale), Image.Resampling.LANCZOS)
 
 
 def birds_without(concept: int, present: bool, rng: np.random.Generator) -> list[tuple[Image.Image, np.ndarray]]:
@@ -39,6 +49,19 @@ def main() -> None:
         outcomes = edit_outcomes(space, judge(images), judge(made), np.array(concepts), np.array(present))
         outcomes["psnr"] = np.array(list(map(psnr, images, made, outside)))
         report(name, edits=len(made), **{key: values.mean() for key, values in outcomes.items()})
+
+    for name, (margins, scale) in CANVASES.items():
+        some = slice(None, None, 4 if scale == 1 else 19)
+        large = [on_canvas(image, margins, scale) for image in images[some]]
+        results = setup.model.intervene(large, settings=settings[some])
+        made = [result.image.reduce(scale) for result in results]
+        (top, _), (left, _) = margins
+        birds = [image.crop((left, top, left + 64, top + 64)) for image in made]
+        wished = np.array(concepts[some]), np.array(present[some])
+        outcomes = edit_outcomes(space, judge(images[some]), judge(birds), *wished)
+        untouched = (np.pad(mask, margins, "edge").repeat(scale, 0).repeat(scale, 1) for mask in outside[some])
+        outcomes["psnr"] = np.array(list(map(psnr, large, (result.image for result in results), untouched)))
+        report(name, size=large[0].size, edits=len(made), **{key: values.mean() for key, values in outcomes.items()})
 
     rises = []
     for k, name in enumerate(names):

@@ -42,6 +42,10 @@ class Setup:
     def config(self) -> Config:
         if self.name == "birds":
             return load_config("demo")
+        if self.name == "sdxl-birds":
+            from tools.widen_to_sdxl import write
+
+            return dataclasses.replace(load_config("demo"), backbone=str(cached("benchmarks", "sdxl-birds", write)))
         photos = {"backbone": str(shared("backbones/photos")), "calibration": Calibration(encoders=ENCODERS)}
         if self.name == "cub":
             return Config(data=CUB(path=str(shared("data/cub.tar.gz"))), steps=1200, **photos)

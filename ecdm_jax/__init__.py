@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING, Any
 from ecdm_jax.errors import InputError
 
 if TYPE_CHECKING:
+    from ecdm_jax.audit.results import Audit
     from ecdm_jax.ecbm.model import ECBM
     from ecdm_jax.model import ECDM
     from ecdm_jax.reader import Reader
     from ecdm_jax.runtime.progress import show_progress
     from ecdm_jax.training.train import train
 
-__all__ = ["ECBM", "ECDM", "InputError", "Reader", "show_progress", "train"]
+__version__ = "0.1.0"
+__all__ = ["ECBM", "ECDM", "Audit", "InputError", "Reader", "show_progress", "train"]
 
 _HOMES = {
+    "Audit": "ecdm_jax.audit.results",
     "ECBM": "ecdm_jax.ecbm.model",
     "ECDM": "ecdm_jax.model",
     "Reader": "ecdm_jax.reader",

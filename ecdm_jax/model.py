@@ -16,6 +16,7 @@ from ecdm_jax.config import Model, RepairConfig
 from ecdm_jax.data.arrays import ArrayLike
 from ecdm_jax.data.images import Images, Source, list_images, read_mask
 from ecdm_jax.errors import InputError
+from ecdm_jax.presentable import Results
 from ecdm_jax.readers.results import UNLIKELY, Diagnosis, Interpretation, Result
 from ecdm_jax.repair import Repair
 from ecdm_jax.tasks.audit import Scope, drawn_pictures, existing_pictures
@@ -47,7 +48,7 @@ class ECDM:
     - `seed`, `steps`, `guidance`: the random seed, the number of denoising steps and the classifier-free guidance
       scale. The last two default to the run's own.
 
-    A mistake in the input raises `InputError`. Results are returned and not saved, but the methods do fill the cache.
+    A mistake in the input raises `InputError`. Results are returned, and written only by their `save`.
 
     Example:
         ```python
@@ -120,7 +121,7 @@ class ECDM:
         width: int | None = None,
         rounds: int = 1,
         model: str | Model | None = None,
-    ) -> list[Generated]:
+    ) -> Results[Generated]:
         """Draw images. Each has its own concepts, sampled from p(c | y), so the images vary as the class does.
 
         Args:
@@ -135,11 +136,13 @@ class ECDM:
         instruction = Instruction.of(self._trained, class_name, prompt)
         sampling = self._trained.sampling(steps, guidance, eta, sampler)
         if model is None:
-            return generate(self._trained, instruction, settings, count, seed, sampling, (height, width), rounds)
+            return Results(
+                generate(self._trained, instruction, settings, count, seed, sampling, (height, width), rounds)
+            )
         if settings or rounds != 1:
             raise InputError("--model and --lora draw from the plain prompt: leave out --set and --rounds.")
         inspection = Inspection.of(self._trained, sampling, model, "calibrated")
-        return generate_from_prompt(inspection, instruction, count, seed, (height, width))
+        return Results(generate_from_prompt(inspection, instruction, count, seed, (height, width)))
 
     def interpret(
         self,
@@ -155,7 +158,7 @@ class ECDM:
         seed: int = 0,
         steps: int | None = None,
         guidance: float | None = None,
-    ) -> list[Interpretation]:
+    ) -> Results[Interpretation]:
         """Read which concepts each image shows: p(c | x).
 
         Args:
@@ -169,7 +172,7 @@ class ECDM:
         sampling = self._trained.sampling(steps, guidance)
         inspection = Inspection.of(self._trained, sampling, model, method, null_text_steps)
         results = interpret(inspection, None if images is None else list_images(images), instruction, count, seed)
-        return [with_heat_maps(self._trained, result) for result in results] if heat_maps else results
+        return Results(with_heat_maps(self._trained, result) if heat_maps else result for result in results)
 
     def debug(
         self,
@@ -188,7 +191,7 @@ class ECDM:
         seed: int = 0,
         steps: int | None = None,
         guidance: float | None = None,
-    ) -> list[Diagnosis]:
+    ) -> Results[Diagnosis]:
         """Flag the concepts in each image that are unlikely for its class. It takes the arguments of `interpret`.
 
         Args:
@@ -202,7 +205,7 @@ class ECDM:
             self._trained, sampling, model, method, null_text_steps, prompt_template, negative_prompt
         )
         results = debug(inspection, None if images is None else list_images(images), instruction, count, seed, unlikely)
-        return [with_heat_maps(self._trained, result) for result in results] if heat_maps else results
+        return Results(with_heat_maps(self._trained, result) if heat_maps else result for result in results)
 
     def intervene(
         self,
@@ -218,7 +221,7 @@ class ECDM:
         seed: int = 0,
         steps: int | None = None,
         guidance: float | None = None,
-    ) -> list[Intervention]:
+    ) -> Results[Intervention]:
         """Edit images: change some concepts, and keep the rest. With no `settings`, correct what `debug` flags.
 
         Args:
@@ -243,7 +246,7 @@ class ECDM:
             regenerate, None if mask is None else read_mask(mask, listed), strength, guidance, sweep, seed
         )
         inspection = Inspection.of(trained, trained.sampling(steps, guidance))
-        return intervene(inspection, listed, instructions, each, options)
+        return Results(intervene(inspection, listed, instructions, each, options))
 
     def impute(
         self,
@@ -256,7 +259,7 @@ class ECDM:
         seed: int = 0,
         steps: int | None = None,
         guidance: float | None = None,
-    ) -> list[Imputation]:
+    ) -> Results[Imputation]:
         """Fill in the masked part of each image, with concepts that fit the class and the visible part.
 
         Args:
@@ -266,7 +269,7 @@ class ECDM:
         trained, listed = self._trained, list_images(images)
         instructions = [Instruction.of(trained, class_name, prompt)] * len(listed)
         sampling = trained.sampling(steps, guidance)
-        return impute(trained, listed, read_mask(mask, listed), instructions, settings, seed, sampling)
+        return Results(impute(trained, listed, read_mask(mask, listed), instructions, settings, seed, sampling))
 
     def audit(
         self,

@@ -19,6 +19,7 @@ from ecdm_jax.data.images import Images, each_source, list_images
 from ecdm_jax.data.label_tables import LabelTable, gather_labels, table_vocabulary
 from ecdm_jax.data.phrases import Phrase, parse_concepts
 from ecdm_jax.errors import InputError, check_precision
+from ecdm_jax.presentable import Results
 from ecdm_jax.readers.pixels import PixelReader, pixel_encoders
 from ecdm_jax.readers.results import Interpretation, interpretations
 from ecdm_jax.runtime.outputs import shareable_path
@@ -79,14 +80,14 @@ class Reader:
         """The files that the reader has learned from. They are found when it first reads."""
         return tuple(self._labelled)
 
-    def read(self, images: Images) -> list[Interpretation]:
+    def read(self, images: Images) -> Results[Interpretation]:
         """The probability of each concept in each image. Images are paths, folders, PIL images, arrays or tensors."""
         self._require_concepts()
         if not (listed := list_images(sources := each_source(images))):
-            return []
+            return Results()
         paths = [source for source in sources if isinstance(source, Path)]
         reader = self._ready(list(dict.fromkeys(path if path.is_dir() else path.parent for path in paths)))
-        return interpretations(reader, listed, reader.read(listed), [None] * len(listed))
+        return Results(interpretations(reader, listed, reader.read(listed), [None] * len(listed)))
 
     def audit(
         self,
@@ -124,7 +125,7 @@ class Reader:
                 call then resumes, and one with other expectations or checks reads nothing again.
             prompts: For a function: what to draw. Each prompt is a class.
             count: For a function: how many pictures of each prompt.
-            seed: For a function: the first picture's seed. The others count up from it.
+            seed: For a function: the first picture's seed. The others count up, through the prompts in sorted order.
             batch_size: For a function: how many pictures to ask for in one call.
         """
         criteria, drawn = (

@@ -4,12 +4,12 @@ import dataclasses
 from pathlib import Path
 
 from ecdm_jax.audit.results import Audit, Rate
-from ecdm_jax.report import repairs
+from ecdm_jax.presentable import Presentable
 from ecdm_jax.tasks.repairing.proof import Proof
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Repair:
+class Repair(Presentable):
     """The result of a repair. In each rate, `before` is the original model's, and `estimate` the repaired one's.
 
     Attributes:
@@ -33,10 +33,6 @@ class Repair:
         """Whether nothing remains, and nothing has regressed."""
         return not (self.remaining or self.regressed)
 
-    def save(self, folder: str | Path) -> None:
-        """Write `repair.safetensors`, `repair.html`, `repair.json` and the audit, as the command does."""
-        if self.lora and self.audit:
-            repairs.write_repair(self._proof(self.audit), self.lora, Path(folder))
-
-    def _proof(self, audit: Audit) -> Proof:
-        return Proof(audit, self.mended, self.remaining, self.regressed, self.psnr)
+    def _proof(self) -> Proof:
+        assert self.audit, "there was nothing to repair"
+        return Proof(self.audit, self.mended, self.remaining, self.regressed, self.psnr)

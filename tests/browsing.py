@@ -3,9 +3,8 @@
 import contextlib
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
+from unittest import mock
 
 from playwright.sync_api import expect
 
@@ -13,14 +12,18 @@ expect.set_options(timeout=120_000)  # an action may compile first
 
 
 @contextlib.contextmanager
-def serving(run, folder):
-    command = [sys.executable, Path(__file__).parents[1] / "infer.py", "serve", "--run", run]
-    environment = {name: value for name, value in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"}
-    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True) as server:
+def serving(model, vocabulary):
+    """In this process, which has compiled the model already."""
+    from ecdm_jax.serve import page
+    from ecdm_jax.serve.actions import Actions
+    from ecdm_jax.serve.auditing import Auditing
+
+    with mock.patch.dict(os.environ), page.own_folder() as files:
+        blocks = page.build_page(Auditing(files, model), Actions(model, vocabulary, files))
         try:
-            yield re.search(r"http\S+", server.stdout.readline())[0]
+            yield page.launch(blocks, None)
         finally:
-            server.terminate()
+            blocks.close(verbose=False)
 
 
 @contextlib.contextmanager
@@ -50,7 +53,25 @@ def slide(page, name, value):
 
 
 def upload(page, name, path):
+    """In place of any file that is there."""
+    if (clear := page.locator(f"#{name} button[aria-label=Clear]").first).is_visible():
+        clear.click()
     page.locator(f"#{name} input[type=file]").first.set_input_files(path)
+
+
+def download(page, button):
+    with page.expect_download() as started:
+        button.click()
+    return started.value.suggested_filename, Path(started.value.path())
+
+
+def note(page, name):
+    return page.locator(f"#{name} textarea")
+
+
+def choose(page, label, option):
+    page.get_by_label(label, exact=True).click()
+    page.get_by_role("option", name=option).click()
 
 
 def paint(page):

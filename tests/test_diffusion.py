@@ -14,7 +14,7 @@ from ecdm_jax.diffusion.sampling import draw_noise, example_keys, invert, sample
 from ecdm_jax.diffusion.schedule import Schedule
 from ecdm_jax.tasks.editing.editor import carry_detail
 from ecdm_jax.tasks.impute import RECONSTRUCTION_WEIGHT
-from ecdm_jax.tasks.intervene import guidance_scales
+from ecdm_jax.tasks.intervene import attempts
 
 SCHEDULE = Schedule.from_config({"beta_schedule": "linear", "set_alpha_to_one": True})
 KEYS, SHAPE = example_keys(0, jnp.arange(64)), (4, 4, 4)
@@ -99,11 +99,14 @@ def test_inpainting_continues_the_visible_colour_at_any_size(side):
 def test_an_edit_under_each_guidance_scale_is_as_large_at_any_size():
     def shifts(side):
         clean, path = draw_noise(KEYS[:2], (side, side, 4), 99) / 2, SCHEDULE.timesteps(20)
-        edits = (edit(gaussian(0), gaussian(x), SCHEDULE, clean, path, KEYS[:2], jnp.ones((1, side, side, 1))) for x in scales)
+        edits = (
+            edit(gaussian(0), gaussian(x), SCHEDULE, clean, path, KEYS[:2], jnp.ones((1, side, side, 1)))
+            for x in scales
+        )
         return [(each - clean).mean() for each in edits]
 
-    scales = guidance_scales(3.0)
-    assert (scales, guidance_scales(7.5)[1]) == ((1.5, 3, 5), 7.5)
+    scales = [attempt.guidance for attempt in attempts(3.0)]
+    assert (scales, attempts(7.5)[1].guidance) == ([1.5, 3, 5, 9], 7.5)
     np.testing.assert_allclose(shifts(8), shifts(128), rtol=1e-3)
 
 

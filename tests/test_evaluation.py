@@ -17,7 +17,11 @@ from scipy.stats import binomtest
 from ecdm_jax.diffusion.sampler import Sampler
 from ecdm_jax.encoders import inception_file
 from ecdm_jax.encoders.inception import inception
+from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.evaluation import distances, estimates
+from ecdm_jax.evaluation.edits import Relations
+from ecdm_jax.evaluation.generation import balanced
+from ecdm_jax.report import evaluations
 
 RNG = np.random.default_rng(0)
 REAL, FAKE = RNG.normal(size=(300, 24)), RNG.normal(0.2, 1, (300, 24)) @ RNG.normal(0, 0.25, (24, 24))
@@ -160,3 +164,41 @@ def test_evaluate_scores_every_job_and_resumes(command, toy_run, monkeypatch):
     assert "has 23 images" in command(*arguments, "--images", "copies=copies")[2]
     assert "seed was 0 and is now 1" in command(*arguments, "--seed", 1)[2]
     assert "fetch-inception" in command(*arguments, "--features", "inception")[2]
+
+
+def test_a_related_concept_may_follow_an_edit_as_far_as_it_does_in_the_data():
+    relations = Relations(
+        ConceptSpace(((0,), (1,), (2,))), np.array([[1, -0.8, 0.1]] * 3), np.array([[1, -0.75, 0.1]] * 3)
+    )
+    before, after = np.array([[0.0, 1, 1]] * 3), np.array([[1.0, 0, 1], [1, 1, 1], [0, 1, 0]])
+    found = relations.outcomes(before, after, np.zeros(3, int), np.ones(3, bool))
+    assert {name: x.tolist() for name, x in found.items()} == {
+        "fair_success": [1, 1, 0],
+        "unrelated_kept": [1, 1, 0],
+        "related_excess": [0.25, -0.75, -0.75],
+    }
+
+
+def test_the_paper_s_faces_have_as_many_of_each_class():
+    classes = np.random.default_rng(0).choice(6, 3000, p=[0.5, 0.1, 0.1, 0.1, 0.1, 0.1])
+    reference = balanced(np.arange(3000), classes, 600, repeat=False)
+    assert (np.bincount(classes[reference]).tolist(), len(set(reference))) == ([100] * 6, 600)
+    assert np.bincount(classes[balanced(np.arange(200), classes, 600, repeat=True)]).tolist() == [100] * 6
+
+
+def test_the_paper_s_figures_stand_beside_ours_with_what_differs():
+    def method(name, count):
+        scores = {"class_accuracy": 0.25, "paper_concept_accuracy": 0.5, "frechet_distance": 3.0}
+        return estimates.row(name, **{key: estimates.Estimate(x, None, None, count) for key, x in scores.items()})
+
+    setting = {"data": "cub", "backbone": "mine", "paper_protocol": True, "reference_images": 900}
+    rows = [method("real", 40), *(method(name, 64) for name in ("ecdm", "prompt", "textual_inversion"))]
+    document = {"protocol": {}, "setting": setting, "generation": rows}
+    _, ours, beside = evaluations.tables(document)
+    assert (ours.header[2:5:2], ours.rows[2][0]) == (["class accuracy ↑", "Fréchet distance ↓"], "The class's prompt")
+    assert beside.rows[-2:] == [
+        ["ECDM", "this run", "-", "-", "0.25", "0.5"],
+        ["ECDM", "the paper", "22.94", "5.63", "0.6492", "0.9561"],
+    ]
+    notes = " ".join(evaluations.notes(document))
+    assert all(x in notes for x in ("as few as 40", "unequal", "not Stable Diffusion 2.1", "64 images, not 1200"))

@@ -1,16 +1,15 @@
-"""The reports and the local page in a real browser, on a run whose names are markup, a formula and a path."""
+"""The reports in a real browser, on a run whose names are markup, a formula and a path."""
 
 import csv
 import io
 import json
-import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import toy
-from browsing import open_page, paint, serving, slide, upload, wait_for_picture
+from browsing import open_page
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -90,38 +89,3 @@ def test_the_report_of_debug(command, hostile_run, browser, tmp_path):
     with open_page(browser, (tmp_path / "no-class/report/debug.html").as_uri()) as page:
         expect(page.locator(".answer")).to_have_text("0 of 2 image(s) were judged.")
         expect(page.get_by_text("broken.png: the file cannot be opened")).to_be_visible()
-
-
-def test_every_action_of_the_page(hostile_run, browser, tmp_path):
-    toy.picture("red", 1, (240, 240)).save(tmp_path / "tile.png")
-    with serving(hostile_run, tmp_path) as url, open_page(browser, url) as page:
-        wait_for_picture(page, "generated")
-        slide(page, LIGHT, 0.25)
-        expect(page.locator("#generated-note textarea")).to_have_value(re.compile(f"set {re.escape(LIGHT)} = 0.2"))
-        page.get_by_role("button", name="Generate another").click()
-        expect(page.get_by_label("Seed")).to_have_value("1")
-        page.get_by_role("button", name="Release the sliders").click()
-        expect(page.locator("#generated-note textarea")).to_have_value(f"{COLD}. You have set nothing.")
-
-        page.get_by_role("tab", name="Inspect").click()
-        page.get_by_role("button", name="Correct it").click()
-        expect(page.get_by_text("Drop in an image first.")).to_be_visible()
-        upload(page, "source", tmp_path / "tile.png")
-        expect(page.locator("#inspected-note textarea")).to_have_value("Unlikely for the class: red top.")
-        expect(page.locator("#readings")).to_contain_text(LIGHT)
-        wait_for_picture(page, "maps")
-        page.get_by_role("button", name="Correct it").click()
-        wait_for_picture(page, "corrected")
-        page.get_by_label("Class").click()
-        page.get_by_role("option", name=WARM).click()
-        expect(page.locator("#inspected-note textarea")).to_have_value("Unlikely for the class: nothing.")
-
-        page.get_by_role("tab", name="Impute").click()
-        upload(page, "editor", tmp_path / "tile.png")
-        paint(page)
-        page.get_by_role("button", name="Fill it in").click()
-        wait_for_picture(page, "imputed")
-
-        assert url.startswith("http://127.0.0.1:")
-        for private in (hostile_run / "run.json", tmp_path / "tile.png"):
-            assert page.request.get(f"{url}gradio_api/file={private}").status == 403

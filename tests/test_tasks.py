@@ -1,5 +1,7 @@
 """Each job's promises, on a toy run. tests/end_to_end checks the quality of the pictures."""
 
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -8,14 +10,18 @@ from PIL import Image
 
 from ecdm_jax import ECDM, InputError
 from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.concepts import Labels
 from ecdm_jax.config import Method
 from ecdm_jax.data.images import to_values
 from ecdm_jax.data.masks import fill, paste
 from ecdm_jax.energy.concept import concept_energy
+from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.readers.probe import Probe
 from ecdm_jax.runtime.runs import Run
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
-from ecdm_jax.tasks.editing.editor import Editor
+from ecdm_jax.tasks.editing.editor import Editor, carry_detail
+from ecdm_jax.tasks.editing.ties import Ties
+from ecdm_jax.tasks.editing.windows import subject_places
 from ecdm_jax.tasks.interpret import encode
 
 ODD = (23, 37)  # rows and columns that fit no latent grid
@@ -96,7 +102,7 @@ def test_an_edit_changes_one_trait_at_the_inputs_size(ecdm):
 @pytest.mark.parametrize(("painted", "failed"), [("green", []), ("red", ["green top", "red top"])])
 def test_an_edit_succeeds_only_if_its_picture_shows_the_change(ecdm, monkeypatch, painted, failed):
     """A random UNet cannot edit, so an editor whose result is known takes its place."""
-    monkeypatch.setattr(Editor, "__call__", lambda _, images, *__: [toy.picture(painted, 1)] * len(images))
+    monkeypatch.setattr(Editor, "__call__", lambda _, requests, __: [toy.picture(painted, 1)] * len(requests))
     (result,) = ecdm.intervene(toy.picture("red", 1), settings={"green top": 1})
     assert (result.succeeded, result.failed) == (not failed, failed)
 
@@ -237,3 +243,52 @@ def test_a_heat_map_is_the_change_of_energy_in_each_cell(ecdm):
     ]  # fmt: skip
     assert mapped.heat_maps["light base"].shape == (6, 6)
     assert mapped.heat_maps["light base"].mean() == pytest.approx(float(energies[1] - energies[0]), rel=0.05)
+
+
+def test_an_edit_that_makes_another_picture_says_so(ecdm, monkeypatch):
+    tile = np.array(toy.picture("green", 1))
+    other = Image.fromarray(np.ascontiguousarray(tile.transpose(1, 0, 2)))
+    monkeypatch.setattr(Editor, "__call__", lambda _, requests, __: [other] * len(requests))
+    (result,) = ecdm.intervene(toy.picture("red", 1), settings={"green top": 1})
+    assert (result.recognisable, result.succeeded) == (False, False)
+    assert "beyond recognition" in result._repr_html_()
+    assert json.loads(result.to_json())["results"][0]["recognisable"] is False
+
+
+def test_related_concepts_may_follow_an_edit_only_if_it_fails_without_them(ecdm, monkeypatch):
+    asked = []
+
+    def editor(_, requests, guidance):
+        asked.append(requests[0].after[3])
+        return [toy.picture("red", 1) if len(asked) == 1 else toy.picture("blue", 0)] * len(requests)
+
+    monkeypatch.setattr(Editor, "__call__", editor)
+    (result,) = ecdm.intervene(toy.picture("red", 1), settings={"blue top": 1})
+    held, unknown = result.before["light base"], float(ecdm._trained.model.constants.means[3])
+    assert asked == pytest.approx([held, unknown])  # in the data, blue tops have dark bases
+    assert (result.succeeded, result.tied, "light base = 0" in result._repr_html_()) == (True, {"light base": 0}, True)
+
+
+def test_ties_follow_the_sign_of_the_correlation_and_keep_a_group_valid():
+    space = ConceptSpace(((0,), (1,), (2,), (3, 4)))
+    ties = Ties(space, np.array([[1, -1, 0.2, 0.97, 0.99], *np.zeros((4, 5))]))
+    on = Labels(np.float32([1, 0, 0, 0, 0]), np.eye(5, dtype=bool)[0])
+    tied = ties.following(np.float32([0, 1, 0, 0, 0]), on)
+    assert (tied.known.tolist(), tied.values.tolist()) == ([False, True, False, False, True], [0, 0, 0, 0, 1])
+    assert not ties.following(np.float32([1, 1, 0, 0, 0]), on).known.any()  # nothing is being changed
+
+
+@pytest.mark.parametrize("left", [0, 12, 24])
+def test_an_edit_reads_a_wide_picture_where_its_subject_is(ecdm, left):
+    canvas = Image.fromarray(np.random.default_rng(0).integers(256, size=(12, 36, 3), dtype=np.uint8))
+    canvas.paste(toy.picture("blue", 0), (left, 0))
+    (place,) = subject_places(ecdm._trained, [canvas.resize((360, 120))])
+    assert place * 24 == pytest.approx(left, abs=1.6)
+
+
+def test_an_edit_leaves_the_pixels_that_it_does_not_touch():
+    original = np.random.default_rng(0).uniform(-1, 1, (300, 400, 3)).astype("f4")
+    old = np.zeros((48, 64, 3), "f4")
+    new = old + 0.02  # the autoencoder's drift
+    new[:8] = 1
+    np.testing.assert_array_equal(carry_detail(original, old, new, 8)[100:], original[100:])

@@ -1,6 +1,7 @@
 """From readings to an `Audit`, under the user's expectations, checks and policy. Nothing here draws or reads."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +20,7 @@ from ecdm_jax.audit.results import Audit, Rate, ReaderAccuracy
 from ecdm_jax.audit.store import Store
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.results import Diagnosis, diagnose, interpretations
-from ecdm_jax.runtime.outputs import shareable_path
+from ecdm_jax.runtime.outputs import check_folder, shareable_path
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,48 @@ def decide_again(folder: Path, criteria: Criteria) -> Audit:
     stated = read_expectations(criteria.expect, audited.plan) if criteria.expect else None
     table = CheckTable.read(criteria.verify, audited.plan.vocabulary) if criteria.verify else None
     audit = conclude(sides, criteria, stated, table.for_plans([side.plan for side in sides]) if table else ())
+    Store(folder).save_decision(audit)
     return dataclasses.replace(audit, discovered=Store(folder).load_discoveries())
+
+
+def load_audit(folder: Path) -> Audit:
+    """As it was last decided. The tables that it was decided by need not be at hand."""
+    store = Store(folder)
+    (audited, against), decision = store.load(), store.load_decision()
+    rates, groups = iter(decision["rates"]), range(len(audited.plan.groups))
+    stated = [
+        {
+            rate.concept: Expectation(rate.expected_low, rate.expected_high, rate.expected_from)
+            for rate in itertools.islice(rates, len(audited.plan.concepts_of(group)))
+            if rate.expected_from in ("table", "reference") and not against
+        }
+        for group in groups
+    ]
+    audit = conclude([audited, against] if against else [audited], Criteria(), stated)
+    return dataclasses.replace(audit, **decision, discovered=store.load_discoveries())
+
+
+def stored_in(folder: Path, audit: Audit) -> Audit:
+    """Give `folder` the audit's readings, and the pictures that it drew. Returns the audit with its pictures there."""
+    store, sides = Store(folder), [*filter(None, (audit._readings, audit._against))]
+    check_folder(folder)
+    with store.exclusive(sides[0].plan):
+        for side in sides:
+            store.save_readings(side)
+        ours, *theirs = moved = [dataclasses.replace(x, pictures=store.pictures(x.plan)) for x in sides]
+        files = {entry.name: path for x in moved for entry, path in zip(x.plan.entries, x.pictures, strict=True)}
+        discovered = audit.discovered and [
+            dataclasses.replace(
+                found,
+                examples={name: files.get(name, x) for name, x in found.examples.items()},
+                contrast={name: files.get(name, x) for name, x in found.contrast.items()},
+            )
+            for found in audit.discovered
+        ]
+        store.finish(ours, against := next(iter(theirs), None), discovered)
+        store.save_decision(audit)
+    samples = [dataclasses.replace(x, image=path) for x, path in zip(audit.samples, ours.pictures, strict=True)]
+    return dataclasses.replace(audit, samples=samples, discovered=discovered, _readings=ours, _against=against)
 
 
 def conclude(

@@ -22,7 +22,7 @@ MOST_PICTURES = 1_000_000
 
 @dataclasses.dataclass(frozen=True)
 class Drawing:
-    """`count` pictures for each group. Picture i has the seed `seed` + i, and one call draws `batch_size`."""
+    """`count` pictures for each group. Seeds count up from `seed`, through the prompts in alphabetical order."""
 
     count: int
     seed: int
@@ -51,9 +51,10 @@ def function_pictures(
         earlier = Store(drawing.out).load()[folder != "images"]
         if earlier and earlier.plan.keeps_pictures and earlier.plan.source != name:
             raise InputError(f"{drawing.out} already holds pictures from {earlier.plan.source}. Choose another `out`.")
-    entries = []
+    entries, places = [], {prompt: i for i, prompt in enumerate(sorted(str(x.prompt) for x in base.groups))}
     for index in range(len(base.groups) * count):
-        group, seed = base.groups[index // count], drawing.seed + index
+        group = base.groups[index // count]
+        seed = drawing.seed + places[str(group.prompt)] * count + index % count
         key = digest([folder, group.prompt, seed])[:12]
         file = picture_name(folder, index, key, group, f"seed{seed}")
         entries.append(Entry(file, key, index // count, None, group.prompt, seed, index))

@@ -1,9 +1,11 @@
 """What an audit returns."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ecdm_jax.audit.readings import Readings, SetAside
+from ecdm_jax.presentable import Presentable
 from ecdm_jax.readers.results import Diagnosis, Picture
 from ecdm_jax.readers.scoring import ConfusionCounts
 
@@ -222,7 +224,7 @@ class Discovery:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Audit:
+class Audit(Presentable):
     """The result of an audit.
 
     Attributes:
@@ -264,6 +266,13 @@ class Audit:
     discovered: list[Discovery] | None = None
     _readings: Readings = field(repr=False, compare=False)
     _against: Readings | None = field(repr=False, compare=False)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Audit":
+        """Open an audit's folder, with its latest verdicts. It needs no model and no reader."""
+        from ecdm_jax.audit.conclusion import load_audit  # which makes an `Audit`
+
+        return load_audit(Path(folder))
 
     @property
     def status(self) -> str:

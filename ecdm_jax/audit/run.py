@@ -1,5 +1,6 @@
 """The run of an audit. The user's tables are read first, so that a mistake in one costs no drawing."""
 
+import contextlib
 import dataclasses
 import logging
 from pathlib import Path
@@ -54,15 +55,16 @@ def run_audit(
     stated = read_expectations(criteria.expect, source.plan) if criteria.expect and not reference else None
     checks, scores = _read_checks(criteria.verify, sources) if criteria.verify else ([], {})
 
-    sides = [collect(each, store) for each in sources]
-    theirs = sides[1] if against else None
-    discovered = discover(siglip, sides[0], theirs, source.rest) if siglip else None
-    if store:
-        store.finish(sides[0], theirs, discovered)
+    with store.exclusive(source.plan) if store else contextlib.nullcontext():
+        sides = [collect(each, store) for each in sources]
+        theirs = sides[1] if against else None
+        discovered = discover(siglip, sides[0], theirs, source.rest) if siglip else None
+        if store:
+            store.finish(sides[0], theirs, discovered)
     sides = [_with_record_revised(side, scores) for side in sides]
     audit = conclude(sides, criteria, stated, checks, collect(reference, store) if reference else None)
     verified = {name: ReaderAccuracy.of(score, audit.reader[name].basis, True) for name, score in scores.items()}
-    return dataclasses.replace(
+    audit = dataclasses.replace(
         audit,
         model=source.name,
         against=against.name if against else None,
@@ -70,6 +72,9 @@ def run_audit(
         notes=audit.notes + [NOT_THIS_AUDIT] * bool(scores),
         discovered=discovered,
     )
+    if store:
+        store.save_decision(audit)
+    return audit
 
 
 def _read_checks(path: Path, sources: list[Source]) -> tuple[list[Answers], dict[str, ConfusionCounts]]:

@@ -3,24 +3,30 @@
 readings/ID/plan.json     the pictures, the reader and its record. ID is the plan's
 readings/ID/000032.json   the readings from picture 32 on
 readings/current.json     the IDs of the audited pictures, and of those that they were compared with; the discoveries
+readings/decision.json    the latest verdicts, with what they were decided by
 """
 
+import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from ecdm_jax.audit.readings import Entry, Group, Plan, Readings, SetAside
-from ecdm_jax.audit.results import Discovery
+from ecdm_jax.audit.results import Audit, Discovery, Rate, ReaderAccuracy
 from ecdm_jax.concepts import Vocabulary
+from ecdm_jax.data.images import read_image
 from ecdm_jax.errors import InputError, first_line
 from ecdm_jax.readers.interface import ReaderSummary, Reading, Record
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.readers.scoring import ConfusionCounts
+from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime.outputs import png_bytes
 from ecdm_jax.runtime.storage import write_bytes
 
 FORMAT = 1
@@ -41,8 +47,47 @@ class Store:
             raise InputError(
                 f"{self.folder} already holds an audit of other pictures, or by another reader. Choose another --out."
             )
+        started = {path.parent.name for path in self.folder.glob("readings/*/000000.json")}
+        if plan and started and plan.id not in started:
+            raise InputError(
+                f"{self.folder} holds an unfinished audit of other pictures, or by another reader. Give its own "
+                "command again to finish it, or choose another --out."
+            )
         if not self.holds_audit and (self.folder / "audit.json").exists():
             raise InputError(f"{self.folder} already holds an audit. Choose another --out.")
+
+    @contextlib.contextmanager
+    def exclusive(self, plan: Plan) -> Iterator[None]:
+        """The first host holds the lock for all. The system frees it however the process ends."""
+        with contextlib.ExitStack() as held:
+            try:
+                if hosts.is_first():
+                    held.enter_context(FileLock(self.folder / "readings" / ".lock", timeout=0))
+            except Timeout:
+                raise InputError(f"Another audit is running in {self.folder}. Choose another --out.") from None
+            self.require_room(plan)
+            yield
+
+    def save_readings(self, readings: Readings) -> None:
+        """All at once, for readings that were made elsewhere."""
+        plan = readings.plan
+        self.save_plan(plan, readings.reader)
+        for entry, picture in zip(plan.entries, readings.pictures, strict=True):
+            if plan.keeps_pictures and not (self.folder / entry.name).exists():
+                write_bytes(self.folder / entry.name, png_bytes(read_image(picture)))
+        if not self.saved_parts(plan):
+            self.save_part(plan, 0, readings.reading)
+
+    def save_decision(self, audit: Audit) -> None:
+        stored = {name: getattr(audit, name) for name in ("margin", "strict", "settings", "notes")}
+        records = {"rates": list(map(vars, audit.rates)), "reader": {k: vars(x) for k, x in audit.reader.items()}}
+        self._write(self._current.with_stem("decision"), stored | records)
+
+    def load_decision(self) -> dict[str, Any]:
+        """Those fields of the `Audit`."""
+        stored = self._read(self._current.with_stem("decision"))
+        reader = {name: ReaderAccuracy(**each) for name, each in stored["reader"].items()}
+        return stored | {"rates": [Rate(**each) for each in stored["rates"]], "reader": reader}
 
     def save_plan(self, plan: Plan, reader: ReaderSummary) -> None:
         stored: dict[str, Any] = dataclasses.asdict(plan) | {"format": FORMAT, "reader": dataclasses.asdict(reader)}

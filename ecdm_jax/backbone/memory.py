@@ -20,6 +20,7 @@ SAMPLED_ROWS = 4  # for an image: guidance needs two, and a repair's teacher up 
 class Footprint:
     """The bytes beside the weights that one row of a batch takes, at one image size."""
 
+    kernels: float  # for the whole batch: XLA copies the convolutions' kernels into cuDNN's layout
     forward: float
     gradient: float
     checkpointed: float  # the gradient, with gradient checkpointing
@@ -58,45 +59,27 @@ def _levels(unet: FlaxNetwork, rows: int, columns: int) -> Iterator[Level]:
 def footprint(unet: FlaxNetwork, vae: FlaxNetwork, size: tuple[int, int], device: Device) -> Footprint:
     stride, item = 2 ** (len(vae["block_out_channels"]) - 1), unet.dtype.itemsize
     levels = list(_levels(unet, size[0] // stride, size[1] // stride))
-    unfused = [
-        x
+    unfused = (
+        x.heads * x.cells**2
         for x in levels
         if x.transformer_blocks and attention_kernel(device, unet.dtype, x.width // x.heads, x.cells, x.cells) == "xla"
-    ]
-    attention = max((x.heads * x.cells**2 for x in unfused), default=0)
-    largest = max(x.cells * x.width for x in levels)
-    resnets, blocks = (
-        sum(x.resnets * x.cells * x.width for x in levels),
-        sum(x.transformer_blocks * x.cells * x.width for x in levels),
     )
-    import os
-
-    if os.environ.get("TERMS"):
-        print(
-            "terms",
-            item,
-            [
-                round(v / 2**20, 1)
-                for v in (
-                    attention,
-                    largest,
-                    resnets,
-                    blocks,
-                    sum(x.transformer_blocks * x.heads * x.cells * 77 for x in levels),
-                )
-            ],
-        )
+    attention, largest = max(unfused, default=0), max(x.cells * x.width for x in levels)
+    resnets = sum(x.resnets * x.cells * x.width for x in levels)
+    blocks = sum(x.transformer_blocks * x.cells * x.width for x in levels)
+    last_layer, middle_attention = math.prod(size) * vae["block_out_channels"][0], levels[0].cells ** 2
     return Footprint(
-        20 * item * largest + (4 + item) * attention,
-        item * (6 * resnets + 25 * blocks) + 10 * attention,
-        item * (2 * resnets + 4 * blocks) + 10 * attention,
-        1,
+        kernels=item * sum(25 * x.resnets * x.width**2 for x in levels),
+        forward=18 * item * largest + (4 + item) * attention,
+        gradient=item * (5 * resnets + 17.5 * blocks) + 11 * attention,
+        checkpointed=item * (2 * resnets + 4 * blocks) + 11 * attention,
+        autoencoder=vae.dtype.itemsize * max(4 * last_layer, 2 * middle_attention),
     )
 
 
 def useful_batch(device: Device, size: tuple[int, int]) -> int:
-    """More images than this are no faster: 8 on a CPU, and the pixels of 4 at 512 px on an accelerator."""
-    most, pixels = (8, 512**2) if device.platform == "cpu" else (64, 4 * 512**2)
+    """More images than this are no faster: 16 on a CPU, and the pixels of 4 at 512 px on an accelerator."""
+    most, pixels = (16, 512**2) if device.platform == "cpu" else (64, 4 * 512**2)
     return max(1, min(most, pixels // math.prod(size)))
 
 
@@ -110,7 +93,7 @@ def plan(
     sizes = sorted(batch_sizes, reverse=True)
     backward = footprint.checkpointed if checkpointing else footprint.gradient
     each = gradients * backward if gradients else SAMPLED_ROWS * footprint.forward
-    fitting = (Plan(size, checkpointing) for size in sizes if free is None or size * each <= free)
+    fitting = (Plan(size, checkpointing) for size in sizes if free is None or footprint.kernels + size * each <= free)
     return next(fitting, Plan(sizes[-1], checkpointing or gradients > 0))
 
 

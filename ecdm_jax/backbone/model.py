@@ -25,7 +25,7 @@ from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.backbone.vae import VAE
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import devices, hosts
-from ecdm_jax.runtime.batching import in_batches
+from ecdm_jax.runtime.batching import in_batches, in_threads
 from ecdm_jax.runtime.storage import array_digest, digest
 from ecdm_jax.weights import files
 from ecdm_jax.weights.embeddings import read_embeddings
@@ -240,13 +240,13 @@ class Backbone:
     def encode(
         self, pixels: Float[np.ndarray, "batch rows columns 3"]
     ) -> Float[np.ndarray, "batch height width depth"]:
-        return in_batches(self.vae.encode, pixels, size=self._chunk(*pixels.shape[1:3]))
+        return in_batches(in_threads(self.vae.encode), pixels, size=self._chunk(*pixels.shape[1:3]))
 
     def decode(
         self, latents: Float[np.ndarray, "batch height width depth"]
     ) -> Float[np.ndarray, "batch rows columns 3"]:
         size = self._chunk(*(side * self.stride for side in latents.shape[1:3]))
-        pixels = in_batches(self.vae.decode, latents, size=size)
+        pixels = in_batches(in_threads(self.vae.decode), latents, size=size)
         if not np.isfinite(pixels).all():
             advice = " Or they overflow in float16: pass --precision float32." * (self.dtype == "float16")
             raise InputError(f"{self.name} drew an image that is not finite. Its weights may have diverged.{advice}")

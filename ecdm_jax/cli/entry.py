@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
+from ecdm_jax import __version__
 from ecdm_jax.cli.commands import COMMANDS
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.progress import show_progress
@@ -27,6 +28,7 @@ class _Parser(argparse.ArgumentParser):
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     """The result's `run_command` carries out the command. One that takes a config gets the unknown flags too."""
     parser = _Parser(prog="ecdm", description="Read, audit and edit generated images in named concepts.")
+    parser.add_argument("--version", action="version", version=f"ecdm-jax {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

@@ -29,7 +29,7 @@ def checked_run(arguments: Namespace, kind: str | None) -> Run:
     """`kind` is the kind of run that the command needs, if it needs one."""
     given = vars(arguments)
     check_loading(arguments.preset, arguments.batch_size)
-    if "out" in given:
+    if "out" in given and not _only_prints(arguments):
         check_folder(out_folder(arguments))
     run = Run.open(arguments.run or newest_run(kind))
     if arguments.run is None:
@@ -44,6 +44,13 @@ def checked_run(arguments: Namespace, kind: str | None) -> Run:
     elif unused := [name for name in ("prompt", "backbone_lora", "network", "encoder") if given.get(name)]:
         raise InputError(f"--{unused[0].replace('_', '-')} is for an ECDM run, and {run.folder} is an ECBM run.")
     return run
+
+
+def _only_prints(arguments: Namespace) -> bool:
+    """These work in a read-only folder."""
+    if arguments.command == "interpret":
+        return bool(arguments.images) and not (arguments.out or arguments.heat_maps)
+    return arguments.command == "concepts" and not arguments.pairs
 
 
 def load_run(arguments: Namespace, run: Run) -> "LoadedRun":

@@ -1,48 +1,28 @@
-"""Where the commands put their results: pictures in --out, and figures and JSON in its report/ folder."""
+"""What the commands do with their results: save them in --out, and print them as tables or as JSON."""
 
-import logging
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
 from ecdm_jax.cli import tables
 from ecdm_jax.cli.loading import out_folder
-from ecdm_jax.report import records
-from ecdm_jax.runtime.outputs import save_image, save_json
-
-log = logging.getLogger(__name__)
+from ecdm_jax.report import results as reports
 
 
 def report_folder(arguments: Namespace) -> Path:
-    return out_folder(arguments) / "report"
+    return out_folder(arguments) / reports.REPORT
 
 
-def finish(
-    arguments: Namespace,
-    results: Sequence[Any],
-    paths: Sequence[Path | None],
-    print_tables: Callable[..., None],
-    figure: Image.Image | None = None,
+def finish(arguments: Namespace, results: Sequence[Any], print_tables: Callable[..., None], save: bool = True) -> None:
+    paths = reports.save(results, out_folder(arguments)) if save else reports.files_of(results)
+    show(arguments, results, paths, print_tables)
+
+
+def show(
+    arguments: Namespace, results: Sequence[Any], paths: Sequence[Path | None], print_tables: Callable[..., None]
 ) -> None:
-    """Print the results as tables or as JSON. With a `figure`, also save it and the JSON."""
-    document = {"results": [records.record(result, path) for result, path in zip(results, paths, strict=True)]}
-    if figure:
-        save_json(document, report_folder(arguments) / f"{arguments.command}.json")
-        log.info("The figure is in %s.", save_image(figure, report_folder(arguments) / f"{arguments.command}.png"))
     if arguments.json:
-        tables.print_json(document)
+        tables.print_json(reports.document(results, paths))
     else:
         print_tables(results, paths)
-
-
-def save_drawn(arguments: Namespace, results: Sequence[Any]) -> list[Path]:
-    return [save_image(result.image, out_folder(arguments) / records.drawn_name(result)) for result in results]
-
-
-def save_changed(arguments: Namespace, results: Sequence[Any], suffixes: list[str]) -> list[Path]:
-    """Each file is named after its source, with the suffixes in turn."""
-    names = (f"{Path(result.source).stem[:100]}-{suffixes[i % len(suffixes)]}.png" for i, result in enumerate(results))
-    return [save_image(result.image, out_folder(arguments) / name) for result, name in zip(results, names, strict=True)]

@@ -79,7 +79,23 @@ def _readings(path: Path) -> Iterator[Iterator[Row]]:
         return
     check_size(text.count("\n") - HEADER_WITHIN, 0, path)
     for delimiter in "\t;,":
-        yield _numbered(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True))
+        yield _numbered(_csv_rows(path, io.StringIO(text, newline="").readlines(), delimiter))
+
+
+def _csv_rows(path: Path, lines: list[str], delimiter: str) -> Iterator[list[str]]:
+    """A quote that is not closed swallows the rows after it. So a row of several lines must be strictly right."""
+    options: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+    reader, start, number, is_delimiter = csv.reader(lines, **options), 0, 1, False
+    try:
+        for cells in reader:
+            if is_delimiter and any("\n" in cell for cell in cells):
+                next(csv.reader(lines[start : reader.line_num], strict=True, **options))
+            yield cells
+            start, number, is_delimiter = reader.line_num, number + 1, is_delimiter or len(cells) > 1
+    except csv.Error as error:
+        raise InputError(
+            f'{path}, row {number}: a cell opens a quote (") that is never closed ({first_line(error)}).'
+        ) from error
 
 
 def _numbered(rows: Iterable[Iterable[Any]]) -> Iterator[Row]:

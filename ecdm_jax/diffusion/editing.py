@@ -1,10 +1,11 @@
 """Sampling that stays with a given image: editing it, and filling a part of it."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Float, Int, Key
 
 from ecdm_jax.diffusion.denoiser import Denoiser
 from ecdm_jax.diffusion.sampling import Timesteps, draw_noise, sample
@@ -15,6 +16,39 @@ Region = Float[Array, "#batch height width 1"]  # 1 where the latents may change
 LONGEST_PULL = 4.0  # see `inpaint`
 
 
+def with_window(denoise: Denoiser, starts: Int[Array, " batch"]) -> Denoiser:
+    """For latents that are not square. `starts` places a square on each one's long side, and it is denoised alone.
+
+    A model is best at the framing that it was trained on. Outside the square, the whole image's prediction holds.
+    """
+
+    def windowed(latents: Array, timestep: Array) -> Array:
+        whole, (height, width) = denoise(latents, timestep), latents.shape[1:3]
+        if height == width:
+            return whole
+        axis, side = int(width > height), min(height, width)
+        squares = jax.vmap(lambda x, start: jax.lax.dynamic_slice_in_dim(x, start, side, axis))(latents, starts)
+        put_back = functools.partial(jax.lax.dynamic_update_slice_in_dim, axis=axis)
+        return jax.vmap(put_back)(whole, denoise(squares, timestep), starts)
+
+    return windowed
+
+
+def guided_where_it_differs(both: Denoiser, guidance: Any, threshold: Any) -> Denoiser:
+    """Guidance from an old prediction to a new one, masked by their own difference, as in LEDITS++.
+
+    `both` takes the batch twice, and gives the old predictions and then the new. A cell keeps the old one unless the
+    difference there is at least `threshold` times the largest in its image.
+    """
+
+    def denoise(latents: Array, timestep: Array) -> Array:
+        old, new = jnp.split(both(jnp.concatenate([latents, latents]), timestep), 2)
+        size = jnp.linalg.norm(new - old, axis=-1, keepdims=True)
+        return old + guidance * (new - old) * (size >= threshold * size.max((1, 2), keepdims=True))
+
+    return denoise
+
+
 def edit(
     source: Denoiser,
     target: Denoiser,
@@ -23,27 +57,29 @@ def edit(
     timesteps: Timesteps,
     keys: Key[Array, " batch"],
     region: Region,
+    skipped: Any = 0,
 ) -> Latents:
     """Edit by edit-friendly DDPM inversion (Huberman-Spiegelglas et al., 2024).
 
     The image is noised independently to every timestep. From those pivots follows the noise that would make sampling
     under `source` pass through them. Sampling under `target` uses that same noise, so equal denoisers return the image.
+    The first `skipped` steps, in which the layout is decided, are left out.
     """
 
     def pivot(index: Any) -> Array:
         noised = schedule.add_noise(clean, draw_noise(keys, clean.shape[1:], index), timesteps[index])
         return jnp.where(index == len(timesteps) - 1, clean, noised)
 
-    def step(latents: Array, index: Array) -> tuple[Array, None]:
+    def step(index: Any, latents: Array) -> Array:
         def mean(denoise: Denoiser, start: Array) -> Array:
             noise = denoise(start, timesteps[index - 1])
             return schedule.step(
                 start, noise, timesteps[index - 1], timesteps[index], eta=1.0, fresh=jnp.zeros_like(start)
             )
 
-        return pivot(index) + region * (mean(target, latents) - mean(source, pivot(index - 1))), None
+        return pivot(index) + region * (mean(target, latents) - mean(source, pivot(index - 1)))
 
-    return jax.lax.scan(step, pivot(0), jnp.arange(1, len(timesteps)))[0]
+    return jax.lax.fori_loop(skipped + 1, len(timesteps), step, pivot(skipped))
 
 
 def inpaint(

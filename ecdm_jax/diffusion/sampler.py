@@ -15,7 +15,7 @@ from ecdm_jax.data.images import to_pixels
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampling import Timesteps, draw_noise, example_keys, sample
 from ecdm_jax.errors import InputError
-from ecdm_jax.runtime.batching import in_batches
+from ecdm_jax.runtime.batching import in_batches, in_threads
 from ecdm_jax.runtime.jit import per_image
 
 MAX_IMAGES = 20_000  # from one call, which returns them all in memory
@@ -79,7 +79,7 @@ class Sampler:
         def draw(batch: np.ndarray, places: np.ndarray) -> np.ndarray:
             return sample_latents(diffusion, condition(batch), negative, self.seed, places, timesteps, *options, shape)
 
-        return in_batches(draw, requests, indices, size=self.batch_size, label="Drawing", across_hosts=True)
+        return in_batches(in_threads(draw), requests, indices, size=self.batch_size, label="Drawing", across_hosts=True)
 
     def pictures(self, latents: np.ndarray) -> list[Image.Image]:
         def decode(batch: np.ndarray) -> np.ndarray:

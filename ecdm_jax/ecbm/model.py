@@ -9,6 +9,7 @@ from ecdm_jax.data.images import Images, list_images
 from ecdm_jax.ecbm.loaded_run import LoadedClassifier
 from ecdm_jax.energy.ecbm_search import marginals
 from ecdm_jax.errors import InputError
+from ecdm_jax.presentable import Results
 from ecdm_jax.readers.results import Result
 from ecdm_jax.tasks.results import Prediction
 
@@ -48,14 +49,14 @@ class ECBM:
     def class_names(self) -> tuple[str, ...]:
         return self._trained.vocabulary.classes
 
-    def predict(self, images: Images, *, settings: Settings = ()) -> list[Prediction]:
+    def predict(self, images: Images, *, settings: Settings = ()) -> Results[Prediction]:
         """Each image's concepts and class. A setting corrects one concept, and related ones and the class follow."""
         trained, listed = self._trained, list_images(images)
         fixed = trained.vocabulary.settings(settings)
         if not listed:
-            return []
+            return Results()
         answers = trained.predict(trained.features(listed, label="Reading"), fixed)
-        return [
+        return Results(
             Prediction(
                 image=image,
                 class_name=self.class_names[classes.argmax()] if self.class_names else None,
@@ -64,7 +65,7 @@ class ECBM:
                 variant=trained.config.variant,
             )
             for image, concepts, classes in zip(listed, *answers, strict=True)
-        ]
+        )
 
     def concepts(self, class_name: str | None = None, *, settings: Settings = ()) -> Result:
         """How likely each concept is, given the class, some other concepts, or both. It needs no image."""

@@ -13,7 +13,7 @@ from ecdm_jax.data.images import read_image, safe_name
 from ecdm_jax.data.layout import images_by_class
 from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.errors import InputError
-from ecdm_jax.evaluation import jobs
+from ecdm_jax.evaluation import edits, jobs
 from ecdm_jax.evaluation.context import EvalContext, data_name, model_labelled_note, require_comparable, run_data
 from ecdm_jax.evaluation.generation import METHODS, Generation
 from ecdm_jax.evaluation.judge import Judge
@@ -77,7 +77,7 @@ def evaluate(trained: LoadedRun, out: Path, request: Request) -> dict[str, Any]:
         "generation": generation.table(),
         "differences": generation.differences(),
         **jobs.interpretation(context, test, against),
-        "intervention": jobs.intervention(context, edited),
+        "intervention": edits.intervention(context, edited),
         "imputation": jobs.imputation(context, edited),
         "sheet": generation.sheet(),
         "requests": generation.requests,

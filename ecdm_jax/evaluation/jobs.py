@@ -1,28 +1,22 @@
-"""A score for interpretation, intervention and imputation, each beside a baseline."""
+"""Scores for interpretation and imputation, each beside a baseline."""
 
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ecdm_jax.concepts import Labels
 from ecdm_jax.data.images import to_image, to_values
 from ecdm_jax.data.masks import fill
-from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.evaluation.context import EvalContext
 from ecdm_jax.evaluation.estimates import agreement, jackknife, mean, rate, row
 from ecdm_jax.evaluation.generation import atypical
 from ecdm_jax.readers.scoring import ConfusionCounts, auroc, calibration_error
 from ecdm_jax.tasks.common.inspection import Inspection
-from ecdm_jax.tasks.common.instruction import Instruction
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.tasks.editing.canvas import canvas_batches
 from ecdm_jax.tasks.impute import GRADIENTS, fill_in, impute
-from ecdm_jax.tasks.intervene import Options, intervene
 
 Table = list[dict[str, Any]]
-
-MAX_PSNR = 60  # dB, so that an untouched image does not swamp a mean
 
 
 def mean_auroc(readings: np.ndarray, labels: Labels) -> float | None:
@@ -64,51 +58,6 @@ def interpretation(context: EvalContext, rows: np.ndarray, against: LoadedRun | 
             {"concept": n, "accuracy": s.accuracy, "majority": s.majority, "auroc": s.auroc} for n, s in scores
         ],
     }
-
-
-def psnr(before: Image.Image, after: Image.Image, where: np.ndarray | bool = True) -> float:
-    """PSNR in dB."""
-    error = ((np.asarray(before, float) - np.asarray(after, float)) ** 2).mean(-1).mean(where=where)
-    return float(-10 * np.log10(max(error / 255**2, 10 ** (-MAX_PSNR / 10))))
-
-
-def edit_outcomes(
-    space: ConceptSpace, before: np.ndarray, after: np.ndarray, concepts: np.ndarray, present: np.ndarray
-) -> dict[str, np.ndarray]:
-    """From the judge's readings: whether each wish came true, and the share of other traits' concepts that stayed."""
-    others = Labels(before, ~space.together[concepts])
-    success = (after[np.arange(len(after)), concepts] > 0.5) == present
-    return {"success": success.astype(float), "others_kept": agreement(after, others)}
-
-
-def intervention(context: EvalContext, rows: np.ndarray) -> Table:
-    """The concepts take turns. Each image is asked for the opposite of what the judge sees, with no class given."""
-    trained, names = context.trained, context.data.vocabulary.concepts
-    rates = context.data.rates(context.data.rows("train"))
-    varied = np.flatnonzero(np.minimum(rates, 1 - rates) >= min(0.02, np.minimum(rates, 1 - rates).max()))
-    turns = np.resize(np.random.default_rng(context.seed).permutation(varied), len(rows))
-
-    def scores(method: str) -> dict[str, Any]:
-        def measure(indices: np.ndarray) -> dict[str, np.ndarray]:
-            images, concepts = context.real(rows[indices]), turns[indices]
-            before = context.judge.concepts(images)
-            present = before[np.arange(len(images)), concepts] <= 0.5
-            wishes = [{names[k]: float(value)} for k, value in zip(concepts, present, strict=True)]
-            options = Options(method == "regenerate", None, None, None, None, (context.seed + int(indices[0])) % 2**31)
-            edits = intervene(
-                Inspection.of(trained, context.sampling), images, [Instruction()] * len(images), wishes, options
-            )
-            made = [edit.image for edit in edits]
-            context.workspace.keep(f"intervention-{method}", indices, made)
-            outcomes = edit_outcomes(
-                ConceptSpace.of(trained.vocabulary), before, context.judge.concepts(made), concepts, present
-            )
-            return outcomes | {"psnr": np.array(list(map(psnr, images, made)))}
-
-        found = context.workspace.measured(f"intervention-{method}", len(rows), measure)
-        return row(method, psnr=mean(found.pop("psnr")), **{name: rate(x) for name, x in found.items()})
-
-    return [scores("edit"), scores("regenerate")]
 
 
 def imputation(context: EvalContext, rows: np.ndarray) -> Table:

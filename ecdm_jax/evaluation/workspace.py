@@ -11,8 +11,9 @@ from PIL import Image
 from ecdm_jax.config.training import differences
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import hosts
+from ecdm_jax.runtime.outputs import png_bytes
 from ecdm_jax.runtime.progress import progress
-from ecdm_jax.runtime.storage import atomic_write
+from ecdm_jax.runtime.storage import atomic_write, write_bytes
 
 CHUNK = 64  # images
 
@@ -55,9 +56,7 @@ class Workspace:
 
     def keep(self, name: str, indices: np.ndarray, images: Sequence[Image.Image]) -> None:
         for index, image in zip(indices, images, strict=True):
-            path = self.folder / self.picture(name, int(index))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            image.save(path)
+            write_bytes(self.folder / self.picture(name, int(index)), png_bytes(image))
 
     @staticmethod
     def picture(name: str, index: int) -> str:

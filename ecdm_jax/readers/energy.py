@@ -76,7 +76,8 @@ class EnergyReader:
         """By SigLIP if the run has it, and otherwise by the UNet's `activations`."""
         if self.fitted.subject_profile:
             return self.fitted.subject_profile.off_subject(normalised(self._pixel_features(pictures)[0][:, 0]))
-        return self.subspace.off_subject(activations) if self.subspace else np.zeros(len(pictures), bool)
+        subspace = self.unet_subspace
+        return subspace.off_subject(activations) if subspace else np.zeros(len(pictures), bool)
 
     def _pixel_features(self, pictures: Pictures) -> list[np.ndarray]:
         return picture_features(self.open_encoders(), pictures, min(self.size))
@@ -93,9 +94,9 @@ class EnergyReader:
         return digest([latents, array_digest(self.fitted.probe.weights), self.backbone.record["loras"]])
 
     @functools.cached_property
-    def subspace(self) -> Subspace | None:
-        """A run of format 1 stores none, so it is fitted to the run's examples, once."""
-        if self.fitted.subspace or self.fitted.subject_profile or not self.fitted.examples:
+    def unet_subspace(self) -> Subspace | None:
+        """A run of format 1, or one with SigLIP, stores none. It is then fitted to the run's examples, once."""
+        if self.fitted.subspace or not self.fitted.examples:
             return self.fitted.subspace
         latents, features = self.fitted.examples.latents[:SUBSPACE_EXAMPLES].astype(np.float32), self.energy_features
 

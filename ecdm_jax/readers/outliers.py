@@ -56,11 +56,11 @@ class Subspace(struct.PyTreeNode):
         if not len(powers):
             return None
         subspace = cls(centre, spread, (inputs.T @ basis / np.sqrt(powers)).astype(np.float32), np.array(np.inf))
-        return subspace.replace(threshold=np.array(DISTANCE_MARGIN * np.quantile(subspace._distances(held_out), 0.9)))
+        return subspace.replace(threshold=np.array(DISTANCE_MARGIN * np.quantile(subspace.distances(held_out), 0.9)))
 
-    def _distances(self, features: Features) -> Float[np.ndarray, " pictures"]:
+    def distances(self, features: Features) -> Float[np.ndarray, " pictures"]:
         inputs = (features - self.centre) / self.spread
         return np.linalg.norm(inputs - inputs @ self.components @ self.components.T, axis=1)
 
     def off_subject(self, features: Features) -> Bool[np.ndarray, " pictures"]:
-        return self._distances(features) > self.threshold
+        return self.distances(features) > self.threshold

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ecdm_jax.presentable import Presentable
 from ecdm_jax.readers.interface import ConceptReader, ReaderSummary, Reading
 
 Probabilities = dict[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
+class Result(Presentable):
     """What every result has.
 
     Attributes:

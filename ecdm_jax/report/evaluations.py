@@ -26,12 +26,17 @@ WORDS = {
     "concept_accuracy": "concept accuracy",
     "paper_concept_accuracy": "concept accuracy (paper)",
     "overall_concept_accuracy": "all concepts right",
+    "fair_success": "success, where the judge was right",
+    "unrelated_kept": "unrelated concepts kept",
+    "related_excess": "related concepts moved, beyond the data's",
+    "success": "success, of all",
+    "others_kept": "all other concepts kept",
     "auroc": "AUROC",
     "psnr": "PSNR (dB)",
 }
 
 
-LOWER_IS_BETTER = ("fid", "kid", "frechet_distance", "kernel_distance", "calibration_error")
+LOWER_IS_BETTER = ("fid", "kid", "frechet_distance", "kernel_distance", "calibration_error", "related_excess")
 ROWS = {
     "real": "Real test images",
     "autoencoded": "The same, through the autoencoder",

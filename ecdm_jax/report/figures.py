@@ -85,7 +85,7 @@ def readings(results: Sequence[Interpretation]) -> Figure:
         below.set(xlim=(0, 1), xticks=(0, 0.5, 1), ylim=(len(names) - 0.4, -0.6))
         for label, name in zip(below.get_yticklabels(), names, strict=True):
             label.set_color(WRONG if name in wrong else "black")
-    legend = "Blue: p(c | x). Grey: p(c | y). Red: unlikely for the class." if expected else "Blue: p(c | x)."
+    legend = "Blue: in the image." + " Grey: in the class. Red: unlikely for the class." * bool(expected)
     figure.suptitle(f"{shown[0].question}  {legend}", fontsize=8)
     return figure
 

@@ -1,6 +1,7 @@
 """Reports as single HTML files, with their pictures inside. Every name is escaped."""
 
 import base64
+import html
 import io
 from pathlib import Path
 from typing import Any
@@ -33,3 +34,9 @@ def render(template: str, **content: Any) -> bytes:
 
 def save_page(template: str, path: Path, **content: Any) -> Path:
     return save_bytes(render(template, **content), path)
+
+
+def framed(page: bytes) -> str:
+    """A whole page as a part of another. It keeps its own styles, and can run no script."""
+    style = "width: 100%; height: 75vh; min-height: 30rem; border: 0"
+    return f'<iframe sandbox title="Report" style="{style}" srcdoc="{html.escape(page.decode())}"></iframe>'

@@ -4,6 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from ecdm_jax.data.images import safe_name
 from ecdm_jax.readers.results import Diagnosis
 from ecdm_jax.tasks.results import Intervention
@@ -16,13 +18,14 @@ def record(result: Any, image: Path | None = None) -> dict[str, Any]:
         pairs = [dataclasses.asdict(pair) | {"chance": pair.chance} for pair in result.disagreements]
         fields |= {"wrong": result.wrong, "disagreements": pairs}
     if isinstance(result, Intervention):
-        fields |= {"succeeded": result.succeeded, "failed": result.failed}
+        fields |= {"succeeded": result.succeeded, "failed": result.failed, "recognisable": result.recognisable}
         fields |= {"took": result.succeeded, "missed": result.failed}  # their former names
     if "source" in fields:
-        fields["source"] = str(fields["source"])
+        fields["source"] = None if isinstance(fields["source"], Image.Image) else str(fields["source"])
     if maps := fields.pop("heat_maps", None):
         fields["heat_maps"] = {name: heat.astype(float).round(5).tolist() for name, heat in maps.items()}
-    fields.pop("image", None)
+    for name in ("image", "mask"):
+        fields.pop(name, None)
     return ({"image": image and str(image)} if "concepts" in fields else {}) | fields
 
 

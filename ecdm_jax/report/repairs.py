@@ -10,7 +10,7 @@ from ecdm_jax.report import audit_page, audit_tables, audits, pages, sentences
 from ecdm_jax.report.records import record
 from ecdm_jax.report.sentences import Line, percent, plural
 from ecdm_jax.runtime.outputs import check_folder, json_bytes
-from ecdm_jax.runtime.storage import write_bytes
+from ecdm_jax.runtime.storage import atomic_write, write_bytes
 from ecdm_jax.tasks.repairing.proof import Proof
 
 OUTCOMES = {"remaining": "Not mended", "regressed": "Harmed", "mended": "Mended"}
@@ -72,13 +72,15 @@ def write_repair(proof: Proof, lora: Path, folder: Path) -> None:
             filter(Path.exists, (folder / name for name in (lora.name, "audit", "repair.html", "repair.json"))), None
         ):
             raise InputError(f"{taken} exists, and is not of this repair. Choose another folder.")
-        shutil.copytree(lora.parent / "audit", folder / "audit")
+        folder.mkdir(parents=True, exist_ok=True)
+        with atomic_write(folder / "audit") as scratch:
+            shutil.copytree(lora.parent / "audit", scratch)
         write_bytes(folder / lora.name, lora.read_bytes())
     write_bytes(folder / "repair.json", json_bytes(summary(proof, Path(lora.name))))
-    write_bytes(folder / "repair.html", _page(proof))
+    write_bytes(folder / "repair.html", page(proof))
 
 
-def _page(proof: Proof) -> bytes:
+def page(proof: Proof) -> bytes:
     audit = proof.audit
     held = [Line([], f"{name}: a median PSNR of {value:.0f} dB.") for name, value in proof.psnr.items()]
     shown = sorted(zip(held, proof.psnr, strict=True), key=lambda pair: proof.psnr[pair[1]])[:HELD_SHOWN]

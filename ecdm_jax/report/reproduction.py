@@ -27,8 +27,8 @@ class Step:
     error: str | None
 
 
-def write_report(steps: Sequence[Step], folder: Path, quick: bool) -> Path:
-    """As HTML, whose path is returned, and as Markdown without the pictures. Neither names the user's home folder."""
+def write_report(steps: Sequence[Step], folder: Path, quick: bool) -> tuple[Path, Path]:
+    """As HTML, and as Markdown without the pictures. Neither names the user's home folder."""
     rows = [
         (x.command[0], "FAILED" if x.error else "ran", duration(x.seconds), f"{x.peak_memory_gb:.1f}") for x in steps
     ]
@@ -42,8 +42,8 @@ def write_report(steps: Sequence[Step], folder: Path, quick: bool) -> Path:
     markdown = ["# ecdm reproduce", *notes, *map(Table.markdown, tables)]
     markdown += [f"## {name}\n\n````text\n{text}\n````" for name, text in logs.items()]
     page = render("reproduction", notes=notes, tables=tables, logs=logs, figures=figures)
-    save_bytes("\n\n".join(markdown).encode() + b"\n", folder / "report.md")
-    return save_bytes(page, folder / "report.html")
+    text = "\n\n".join(markdown).encode() + b"\n"
+    return save_bytes(page, folder / "report.html"), save_bytes(text, folder / "report.md")
 
 
 def _without_home(text: str) -> str:

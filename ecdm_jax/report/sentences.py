@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from ecdm_jax.audit.readings import SetAside
 from ecdm_jax.audit.results import Audit, Discovery, Rate
+from ecdm_jax.tasks.results import Intervention
 
 GROUPINGS = {"folder": ", grouped by sub-folder", "none": ""}
 MOST_NAMED = 3  # of the files that were set aside for one reason
@@ -38,6 +39,16 @@ def expected(rate: Rate) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def edit_outcome(edit: Intervention) -> str:
+    if not edit.changes:
+        return "There was nothing to correct."
+    parts = [f"The edit failed for {', '.join(edit.failed)}."] * bool(edit.failed)
+    parts += ["The edit changed the picture beyond recognition."] * (not edit.recognisable)
+    tied = ", ".join(f"{name} = {value:g}" for name, value in edit.tied.items())
+    along = [f"Changed with it, as they go together in the training data: {tied}."] * bool(tied)
+    return " ".join([*(parts or ["The edit succeeded."]), *along])
 
 
 def class_title(audit: Audit, class_name: str | None) -> str:

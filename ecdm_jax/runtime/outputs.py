@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,27 +12,31 @@ from typing import Any
 from PIL import Image
 
 from ecdm_jax.errors import InputError
+from ecdm_jax.runtime.storage import scratch_file
 
 
 def check_folder(folder: Path) -> None:
-    """Refuse, before any work is done, a folder that cannot be made."""
+    """Refuse, before any work is done, a folder that cannot be made or written to."""
     nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
     if not nearest.is_dir():
         raise InputError(f"Cannot write into {folder}: {nearest} is a file.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"Cannot write into {folder} ({error.strerror}). Choose another --out.") from error
 
 
 def save_bytes(content: bytes, path: Path) -> Path:
     """Write to `path` or, if that holds something else, to name-2, name-3 and so on. Returns where it is."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     names = itertools.chain([path], (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2)))
-    while True:
-        try:
-            with (candidate := next(names)).open("xb") as file:
-                file.write(content)
-            return candidate
-        except FileExistsError:
-            if candidate.is_file() and candidate.read_bytes() == content:
-                return candidate
+    with scratch_file(path, content) as scratch:
+        while True:
+            try:
+                (candidate := next(names)).touch(exist_ok=False)  # claims the name
+                return scratch.replace(candidate)
+            except FileExistsError:
+                if candidate.is_file() and candidate.read_bytes() == content:
+                    return candidate
 
 
 def save_image(image: Image.Image, path: Path) -> Path:

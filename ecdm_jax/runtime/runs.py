@@ -74,6 +74,8 @@ class Run(TrainingFolder):
             stored = json.loads(path.read_bytes())
             if stored["format"] <= FORMAT:
                 vocabulary = Vocabulary.from_json(stored["vocabulary"])
+                if unknown := {name for group in vocabulary.groups for name in group} - {*vocabulary.concepts}:
+                    raise ValueError(f"a group names {min(unknown)!r}, which is not among its concepts")
                 config = KINDS[stored["kind"]].from_json(stored["config"])
                 return cls(Path(folder), config, vocabulary, stored["backbone"], stored["data"])
         except (ValueError, KeyError, TypeError) as error:
@@ -118,6 +120,18 @@ class Run(TrainingFolder):
 
         checkpoints.remove(self._checkpoint(f"calibration-{step}"))
         super().save_step(step, arrays)
+
+    def load_step(self) -> dict[str, Any]:
+        arrays, names = super().load_step(), self.vocabulary
+        listed = {"concepts": ("means", len(names.concepts)), "classes": ("class_shares", len(names.classes))}
+        for kind, (key, count) in listed.items():
+            trained = len(arrays["constants"][key]) if "constants" in arrays else count
+            if trained not in (count, max(count, 1)):
+                raise InputError(
+                    f"{self.folder / 'run.json'} lists {count} {kind}, but the run was trained with {trained}. "
+                    f"Undo the edit. To change the {kind}, train a new run with --init-from."
+                )
+        return arrays
 
     def save_calibration(self, arrays: dict[str, Any]) -> None:
         from ecdm_jax.runtime import checkpoints

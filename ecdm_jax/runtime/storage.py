@@ -39,22 +39,43 @@ def atomic_write(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f"partial-{path.name}")
     shutil.rmtree(scratch, ignore_errors=True)
     try:
-        yield scratch
+        with _naming(path):
+            yield scratch
         scratch.replace(path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    """Whole or not at all. Several processes may write the same path at once."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+@contextlib.contextmanager
+def scratch_file(path: Path, content: bytes) -> Iterator[Path]:
+    """A hidden file beside `path` that holds `content`, to be renamed. An error, such as a full disk, names `path`."""
     scratch = path.with_name(f".partial-{uuid.uuid4().hex}")
     try:
-        scratch.write_bytes(content)
-        scratch.replace(path)
+        with _naming(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            scratch.write_bytes(content)
+        yield scratch
     finally:
-        scratch.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            scratch.unlink()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Whole or not at all. Several processes may write the same path at once."""
+    with scratch_file(path, content) as scratch:
+        scratch.replace(path)
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """The system's error for a failed write names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (not error.filename or Path(error.filename).name.startswith(".partial-")):
+            error.filename = str(path)
+        raise
 
 
 def cached(kind: str, name: str, build: Callable[[Path], object]) -> Path:

@@ -1,1 +1,1 @@
-"""A local page over a run, on Gradio."""
+"""The local page, on Gradio."""

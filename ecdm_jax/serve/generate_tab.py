@@ -6,40 +6,49 @@ from typing import Any
 import gradio as gr
 
 from ecdm_jax.serve.actions import Actions, Pinned
-from ecdm_jax.serve.components import EVENT, PICTURE, explained, note_box
+from ecdm_jax.serve.components import EVENT, LATEST, Shared, explained, note_box, picture_box
 
 
-def generate_tab(actions: Actions, page: gr.Blocks, chosen: gr.Dropdown, seed: gr.Number, pinned: gr.State) -> None:
-    names = actions.model.concept_names
+def generate_tab(actions: Actions, page: gr.Blocks, shared: Shared) -> None:
+    names, shown = actions.model.concept_names, gr.State([])  # the sliders' values, as we last knew them
     with gr.Row():
         with gr.Column():
-            picture, note = (
-                gr.Image(label="Generated", interactive=False, elem_id="generated", **PICTURE),
-                note_box("generated-note"),
-            )
+            picture, note = picture_box("Generated", "generated"), note_box("generated-note")
             with gr.Row():
-                another, release = gr.Button("Generate another", variant="primary"), gr.Button("Release the sliders")
+                another = gr.Button("Generate another", variant="primary")
+                shared.release_buttons[0].render()
+            gr.Markdown("A slider that you have not set shows how likely its concept is, given the others.")
         columns = [gr.Column(min_width=240) for _ in range(2)]
     sliders = []
     for index, name in enumerate(names):
         with columns[2 * index // len(names)]:
-            sliders.append(gr.Slider(0, 1, step=0.05, label=name, buttons=[]))
+            sliders.append(gr.Slider(0, 1, step=0.01, label=name, buttons=[]))
 
-    def draw(class_name: str | None, held: Pinned, number: int | None) -> list[Any]:
-        image, line, values = actions.generate(class_name, held, number or 0)
-        return [held, number, image, line, *values]
+    def draw(class_name: str | None, held: Pinned, number: int | None) -> dict[Any, Any]:
+        path, line, values = actions.generate(class_name, held, number or 0)
+        updates = {shared.pinned: held, shown: values, picture: path, note: line}
+        return updates | dict(zip(sliders, values, strict=True))
 
-    def moved(name: str) -> Callable[..., list[Any]]:
-        return lambda y, held, number, value: draw(y, actions.pin(held, name, value), number)
+    def moved(index: int) -> Callable[..., Any]:
+        def redraw(class_name: str | None, held: Pinned, number: int | None, values: list[float], value: Any) -> Any:
+            if value is None or [value] == values[index : index + 1]:  # the focus passed, and nothing moved
+                return gr.skip()
+            updates = draw(class_name, actions.pin(held, names[index], value), number)
+            del updates[sliders[index]]  # the user may still be moving it
+            return updates
 
-    def wire(triggers: list[Any], action: Callable[..., list[Any]], *more: Any) -> None:
-        inputs, outputs = [chosen, pinned, seed, *more], [pinned, seed, picture, note, *sliders]
-        gr.on(
-            triggers, explained(action), inputs, outputs, show_progress_on=picture, trigger_mode="always_last", **EVENT
-        )
+        return redraw
 
-    wire([page.load, chosen.input, seed.submit], draw)
-    wire([another.click], lambda y, held, number: draw(y, held, (number or 0) + 1))
-    wire([release.click], lambda y, _, number: draw(y, {}, number))
-    for name, slider in zip(names, sliders, strict=True):
-        wire([slider.release], moved(name), slider)
+    def next_seed(class_name: str | None, held: Pinned, number: int | None) -> dict[Any, Any]:
+        return draw(class_name, held, following := (number or 0) + 1) | {shared.seed: following}
+
+    def wire(triggers: list[Any], action: Callable[..., Any], *more: Any, options: dict[str, Any] = LATEST) -> None:
+        inputs = [shared.chosen, shared.pinned, shared.seed, *more]
+        outputs = [shared.pinned, shared.seed, shown, picture, note, *sliders]
+        gr.on(triggers, explained(action), inputs, outputs, show_progress_on=picture, **options)
+
+    wire([page.load, shared.chosen.input, shared.seed.input], draw)
+    wire([another.click], next_seed, options=EVENT)
+    wire([button.click for button in shared.release_buttons], lambda y, _, number: draw(y, {}, number), options=EVENT)
+    for index, slider in enumerate(sliders):
+        wire([slider.input], moved(index), shown, slider)

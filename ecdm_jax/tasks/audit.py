@@ -61,14 +61,23 @@ def pictures_of_groups(inspection: Inspection, groups: list[Group], count: int, 
     model, sampler = inspection.model, inspection.sampler(seed)
     drawing = {**dataclasses.asdict(sampler.sampling), "seed": seed, "negative_prompt": sampler.negative_prompt}
     entries, model_key = [], model.key
-    for index in range(len(groups) * count):
-        group = groups[index // count]
-        key = digest([model_key, drawing, group.prompt, index])[:12]
-        name = picture_name(folder, index, key, group, f"seed{seed}")
-        entries.append(Entry(name, key, index // count, None, group.prompt, seed, index))
+    for number, (group, first) in enumerate(zip(groups, _first_indices(inspection, groups, count), strict=True)):
+        for index in range(first, first + count):
+            key = digest([model_key, drawing, group.prompt, index])[:12]
+            name = picture_name(folder, index, key, group, f"seed{seed}")
+            entries.append(Entry(name, key, number, None, group.prompt, seed, index))
     plan = _plan(inspection, model_title(model), groups, entries, drawing | {"size": list(sampler.size)})
     plan = dataclasses.replace(plan, origin=plan.origin | _model_origin(inspection))
     return Source(model.name, plan, inspection.reader, sampler, BATCHES_AT_ONCE * sampler.batch_size)
+
+
+def _first_indices(inspection: Inspection, groups: list[Group], count: int) -> list[int]:
+    """A picture's noise follows its class's place in the run, and not its place in the list of classes."""
+    if groups[0].asked:  # always all of the run's concepts, in its order
+        return [count * place for place in range(len(groups))]
+    classes = list(inspection.trained.vocabulary.classes)
+    names = classes + sorted({str(group.class_name) for group in groups} - {*classes})
+    return [count * names.index(str(group.class_name)) for group in groups]
 
 
 def model_title(model: Backbone) -> str:

@@ -17,7 +17,7 @@ def export(trained: LoadedRun, folder: Path) -> None:
     run, config = trained.run, trained.run.config
     fitted = trained.fitted.replace(examples=None)
     if not (fitted.subspace or fitted.subject_profile):  # format 1 knows its subject only from the examples
-        fitted = fitted.replace(subspace=trained.reader.subspace)
+        fitted = fitted.replace(subspace=trained.reader.unet_subspace)
     if isinstance(config.data, FromFiles):
         config = replace(config, data=replace(config.data, path=None))
     with atomic_write(folder) as scratch:

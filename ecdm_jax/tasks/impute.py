@@ -16,7 +16,7 @@ from ecdm_jax.config import Sampling
 from ecdm_jax.data.images import fit, read_image, resample, to_image, to_values
 from ecdm_jax.data.masks import Mask, fill, paste
 from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.diffusion.editing import inpaint
+from ecdm_jax.diffusion.editing import inpaint, with_window
 from ecdm_jax.diffusion.sampler import check_draws
 from ecdm_jax.diffusion.sampling import example_keys
 from ecdm_jax.energy.model import ConceptModel
@@ -26,7 +26,8 @@ from ecdm_jax.runtime.jit import per_image
 from ecdm_jax.runtime.progress import progress
 from ecdm_jax.tasks.common.instruction import Instruction, infer
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
-from ecdm_jax.tasks.editing.canvas import canvas_batches, canvas_size, latent_region
+from ecdm_jax.tasks.editing.canvas import canvas_batches, canvas_size, latent_region, plan_for
+from ecdm_jax.tasks.editing.windows import subject_places, window_starts
 from ecdm_jax.tasks.results import Imputation
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ GRADIENTS = 2  # rows of the UNet for each image: both branches of guidance
 RECONSTRUCTION_WEIGHT = 1.0  # how strongly the visible part steers the hidden one; see `inpaint`
 
 
-@per_image("known", "conditioning", "examples")
+@per_image("known", "conditioning", "examples", "starts")
 def inpaint_latents(
     diffusion: Diffusion,
     known: Array,
@@ -44,10 +45,11 @@ def inpaint_latents(
     timesteps: Array,
     seed: Any,
     examples: Array,
+    starts: Array,
     region: Array,
     guidance: Any,
 ) -> Array:
-    denoise = diffusion.guided(conditioning, away_from, guidance)
+    denoise = with_window(diffusion.guided(conditioning, away_from, guidance), starts)
     return inpaint(
         denoise, diffusion.schedule, known, timesteps, example_keys(seed, examples), region, RECONSTRUCTION_WEIGHT
     )
@@ -66,8 +68,9 @@ def fill_in(
     backbone, size = trained.backbone, canvas_size(trained, *mask.shape)
     known = backbone.encode(np.stack([resample(values, size) for values in visible]))
     timesteps, region = trained.diffusion.schedule.timesteps(sampling.steps), latent_region(mask, known.shape[1:])
-    how = timesteps, seed, examples, region, float(sampling.guidance)
-    diffusion = Diffusion.of(backbone, trained.plan(GRADIENTS, size).gradient_checkpointing)
+    starts = window_starts(subject_places(trained, [to_image(values) for values in visible]), known.shape[1:])
+    how = timesteps, seed, examples, starts, region, float(sampling.guidance)
+    diffusion = Diffusion.of(backbone, plan_for(trained, size, GRADIENTS).gradient_checkpointing)
     patches = backbone.decode(inpaint_latents(diffusion, known, *jax.device_get(conditioning), *how))
     return [to_image(paste(old, resample(new, mask.shape), mask)) for old, new in zip(visible, patches, strict=True)]
 
@@ -122,6 +125,7 @@ def impute(
                     class_name=asked[i].class_name(trained),
                     concepts=vocabulary.named(vectors[i]),
                     marginals=vocabulary.named(beliefs[i].marginals),
+                    mask=mask,
                     variant=trained.config.variant,
                 )
                 for i in range(count)

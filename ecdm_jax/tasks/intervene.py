@@ -3,10 +3,11 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from PIL import Image
 
 from ecdm_jax.concepts import Labels, Settings
@@ -21,25 +22,37 @@ from ecdm_jax.tasks.common.instruction import Instruction, infer
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.tasks.concepts import concepts
 from ecdm_jax.tasks.editing.canvas import canvas_batches
-from ecdm_jax.tasks.editing.editor import Editor
+from ecdm_jax.tasks.editing.editor import Editor, Request
+from ecdm_jax.tasks.editing.similarity import similarity
+from ecdm_jax.tasks.editing.ties import Ties
+from ecdm_jax.tasks.editing.windows import square_at, subject_places
 from ecdm_jax.tasks.results import SWEEP, Intervention
 
 log = logging.getLogger(__name__)
 
 Vector = Float[np.ndarray, " concepts"]
 
+CLEARLY_SEEN = 0.8  # the reader's probability at which an edit is not tried any harder
 
-def guidance_scales(usual: float) -> tuple[float, ...]:
-    """An edit that fails is tried again with the next. They follow the run's own guidance, which suits its backbone.
 
-    A scale of 1 is no guidance. These go a quarter of the way from there to the run's, all of it, and twice as far.
+class Attempt(NamedTuple):
+    guidance: float
+    strength: float = 1.0
+    frees_related: bool = False  # the model is then not told the concepts that correlate with the change
+
+
+def attempts(usual_guidance: float) -> list[Attempt]:
+    """From the gentlest. A scale of 1 is no guidance, and each goes a multiple of the way from there to the run's own.
+
+    Those with more guidance leave out the noisiest quarter of the steps, where it would change the pose.
     """
-    return tuple(1 + share * max(usual - 1, 2) for share in (0.25, 1, 2))
+    unit = max(usual_guidance - 1, 2)
+    return [Attempt(1 + unit / 4), *(Attempt(1 + multiple * unit, 0.75, True) for multiple in (1, 2, 4))]
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """With neither `strength` nor `guidance`, each image gets the lowest guidance at which its edit succeeds."""
+    """With neither `strength` nor `guidance`, each image gets the gentlest of the `attempts` that succeeds."""
 
     regenerate: bool
     mask: Mask | None
@@ -62,6 +75,8 @@ class Plan:
     reading: Vector
     changes: Labels
     target: Vector
+    place: float  # of the subject
+    tied: Bool[np.ndarray, " concepts"] | bool = False  # those that are changed with it, or are free to change
 
 
 def intervene(
@@ -79,7 +94,8 @@ def intervene(
         raise InputError("Say what to change: --set NAME=VALUE, --sweep NAME, or --class to correct what debug flags.")
     list(canvas_batches(trained, images, options.mask))  # a mask that does not fit is refused before any work
     plans = []
-    readings, abstained = inspection.read(images, instructions)
+    places = subject_places(trained, images)
+    readings, abstained = inspection.read(list(map(square_at, images, places)), instructions)
     for example, (y, requests, reading) in enumerate(zip(instructions, asked, readings, strict=True)):
         if reason := abstained[example]:
             outcome = "the edit may fail" if requests else "nothing in it is corrected"
@@ -90,12 +106,13 @@ def intervene(
                 (drawn,), _ = distribution.draw(example_keys(options.seed, jnp.array([example])))
                 target = np.asarray(trained.model.space.fix(jnp.asarray(drawn), changes))
             else:
-                target = _keep_the_rest(trained, y, reading, changes)
-            plans.append(Plan(example, y, reading, changes, target))
+                target = keep_the_rest(trained, y, reading, changes)
+            plans.append(Plan(example, y, reading, changes, target, float(places[example])))
     if options.regenerate:
         sampler = trained.sampler(inspection.sampling, options.seed)
         vectors, examples = np.stack([p.target for p in plans]), np.array([p.example for p in plans])
-        return _read_back(inspection, images, plans, sampler.pictures(trained.latents_with(sampler, vectors, examples)))
+        made = sampler.pictures(trained.latents_with(sampler, vectors, examples))
+        return _read_back(inspection, images, plans, made, options)
     return _edit(inspection, images, plans, options)
 
 
@@ -128,7 +145,7 @@ def _corrections(trained: LoadedRun, instruction: Instruction, reading: Vector) 
     return vocabulary.deduce(changes)
 
 
-def _keep_the_rest(trained: LoadedRun, instruction: Instruction, reading: Vector, changes: Labels) -> Vector:
+def keep_the_rest(trained: LoadedRun, instruction: Instruction, reading: Vector, changes: Labels) -> Vector:
     """Other concepts stay as they were read. If a group's concept is turned off, Eq. 18 picks its replacement."""
     space = ConceptSpace.of(trained.vocabulary)
     present = np.asarray(space.harden(jnp.asarray(reading)))
@@ -141,34 +158,57 @@ def _keep_the_rest(trained: LoadedRun, instruction: Instruction, reading: Vector
     return np.where(touched, space.fix(jnp.asarray(present), changes), reading)
 
 
+def _with_ties(trained: LoadedRun, plan: Plan, ties: Ties) -> Plan:
+    tied = ties.following(plan.reading, plan.changes)
+    together = Labels(plan.changes.values + tied.values, plan.changes.known | tied.known)
+    if not tied.known.any() or trained.vocabulary.conflict(together):
+        return plan
+    target = keep_the_rest(trained, plan.instruction, plan.reading, trained.vocabulary.deduce(together))
+    return dataclasses.replace(plan, target=target, tied=tied.known)
+
+
 def _edit(inspection: Inspection, images: Sequence[Picture], plans: list[Plan], options: Options) -> list[Intervention]:
-    sampling, strength = inspection.sampling, 1.0 if options.strength is None else options.strength
-    editor = Editor(inspection.trained, sampling.steps, strength, options.mask, options.seed)
-    searching = options.strength is None and options.guidance is None
-    scales = guidance_scales(sampling.guidance) if searching else (sampling.guidance,)
+    """Each image's edit is tried ever harder, until the reader clearly sees it. Otherwise its best try is kept."""
+    trained, sampling, ties = inspection.trained, inspection.sampling, Ties.of(inspection.trained)
+    plans = plans if options.sweep else [_with_ties(trained, plan, ties) for plan in plans]
+    given = Attempt(sampling.guidance, 1.0 if options.strength is None else options.strength)
+    searching, unknown = (
+        options.strength is None and options.guidance is None,
+        np.asarray(trained.model.constants.means),
+    )
     results: dict[int, Intervention] = {}
-    pending, batch = list(range(len(plans))), min(inspection.trained.batch_size(), len(plans))
-    for guidance in scales:
+    pending, batch = list(range(len(plans))), min(trained.batch_size(), len(plans))
+    for guidance, strength, frees_related in attempts(sampling.guidance) if searching else [given]:
         pending += pending[-1:] * (batch - len(pending))  # a smaller batch would be compiled anew
-        chosen = [plans[i] for i in pending]
-        before, after = np.stack([p.reading for p in chosen]), np.stack([p.target for p in chosen])
-        examples = np.array([p.example for p in chosen])
-        edited = editor([images[i] for i in examples], before, after, examples, guidance)
-        results |= zip(pending, _read_back(inspection, images, chosen, edited), strict=True)
+        chosen, requests = [], []
+        for plan in map(plans.__getitem__, pending):
+            # Only a run with label noise has learned values between 0 and 1, such as the means.
+            free = ties.related(plan.reading, plan.changes) & frees_related & (trained.config.method.label_noise > 0)
+            free &= ~(ties.space.together @ (plan.target != plan.reading))
+            before, after = (np.where(free, unknown, vector) for vector in (plan.reading, plan.target))
+            requests.append(Request(images[plan.example], before, after, plan.example, plan.place))
+            chosen.append(dataclasses.replace(plan, tied=plan.tied | free))
+        edited = Editor(trained, sampling.steps, strength, options.mask, options.seed)(requests, guidance)
+        for i, result in zip(pending, _read_back(inspection, images, chosen, edited, options), strict=True):
+            results[i] = max(results.get(i, result), result, key=_merit)
         # A value between 0 and 1 keeps the first scale, so that a larger value always means a larger change.
-        pending = [
-            i for i in sorted(set(pending)) if not results[i].succeeded and set(results[i].changes.values()) <= {0, 1}
-        ]
-        if options.sweep or not pending:
+        decided = (i for i in sorted(set(pending)) if set(results[i].changes.values()) <= {0, 1})
+        if options.sweep or not (pending := [i for i in decided if _merit(results[i]) < (True, CLEARLY_SEEN)]):
             break
     return [results[i] for i in range(len(plans))]
 
 
+def _merit(result: Intervention) -> tuple[bool, float]:
+    """Whether it is recognisable, and the reader's probability of the change that it sees least."""
+    return result.recognisable, min((1 - abs(result.after[name] - x) for name, x in result.changes.items()), default=1)
+
+
 def _read_back(
-    inspection: Inspection, images: Sequence[Picture], plans: list[Plan], made: list[Image.Image]
+    inspection: Inspection, images: Sequence[Picture], plans: list[Plan], made: list[Image.Image], options: Options
 ) -> list[Intervention]:
     trained, named = inspection.trained, inspection.trained.vocabulary.named
-    readings = inspection.read(made, [plan.instruction for plan in plans]).probabilities
+    squares = [square_at(image, plan.place) for image, plan in zip(made, plans, strict=True)]
+    readings = inspection.read(squares, [plan.instruction for plan in plans]).probabilities
     return [
         Intervention(
             image=image,
@@ -179,6 +219,9 @@ def _read_back(
             before=named(plan.reading),
             after=named(reading),
             caveats={name: text for name, text in trained.run.data["caveats"].items() if name in changes},
+            tied=_named(trained, Labels(reading.round(), plan.tied & (reading.round() != plan.reading.round()))),
+            similarity=None if options.regenerate else similarity(images[plan.example], image),
+            sweep=options.sweep and trained.vocabulary.concepts[trained.vocabulary.concept_index(options.sweep)],
             variant=trained.config.variant,
         )
         for plan, image, reading in zip(plans, made, readings, strict=True)

@@ -1,13 +1,15 @@
 """What the jobs return, where it is more than a reading."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from ecdm_jax.readers.results import Probabilities, Result
 
 SWEEP = (0.0, 0.25, 0.5, 0.75, 1.0)  # the values of a swept concept, each of which gives one result
+RECOGNISABLE = 0.6  # the lowest `similarity` of an edit that succeeds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,9 @@ class Intervention(Result):
         before: The concepts that the reader sees in `source`.
         after: The concepts that it sees in `image`.
         caveats: The changed concepts that the training data does not tell apart from others.
+        tied: The concepts that changed as well, because the training data has them go with one of `changes`.
+        similarity: How well the outlines of `image` match those of `source`, up to 1. None for a regenerated image.
+        sweep: The concept that is swept, if this is one step of a sweep.
     """
 
     image: Image.Image
@@ -57,6 +62,14 @@ class Intervention(Result):
     before: Probabilities
     after: Probabilities
     caveats: dict[str, str]
+    tied: Probabilities = field(default_factory=dict)
+    similarity: float | None = None
+    sweep: str | None = None
+
+    @property
+    def recognisable(self) -> bool:
+        """False if the edit has changed the picture so much that it is another one."""
+        return self.similarity is None or self.similarity >= RECOGNISABLE
 
     @property
     def failed(self) -> list[str]:
@@ -66,8 +79,8 @@ class Intervention(Result):
 
     @property
     def succeeded(self) -> bool:
-        """Whether the reader sees every change in the result."""
-        return not self.failed
+        """Whether the reader sees every change in the result, and the picture is still recognisable."""
+        return not self.failed and self.recognisable
 
     took, missed = succeeded, failed  # their former names
 
@@ -80,8 +93,10 @@ class Imputation(Result):
         image: The filled picture.
         source: The input.
         marginals: Each concept's probability given the class and the visible part. `concepts` was sampled from these.
+        mask: True where the image was filled in.
     """
 
     image: Image.Image
     source: Path | Image.Image
     marginals: Probabilities
+    mask: np.ndarray | None = field(default=None, repr=False, compare=False)

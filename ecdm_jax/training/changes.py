@@ -49,7 +49,7 @@ def require_same(earlier: Run, run: Run) -> None:
     of_backbone = list(backbone_changes(earlier, run))
     if changes := [*of_backbone, *fields]:
         problem = f"holds a run with another config: {_some(changes, '; ')}"
-    elif earlier.data["digest"] != run.data["digest"]:
+    elif earlier.data["digest"] != run.data["digest"] or any(_name_changes(earlier, run)):
         named = _some(list(_data_changes(earlier, run)), "; ")
         problem = "holds a run whose images or labels have changed" + f": {named}" * bool(named)
     else:
@@ -74,7 +74,7 @@ def backbone_changes(earlier: Run, run: Run) -> Iterator[str]:
             yield f"the backbone's {name.replace('_', ' ')} was {old[name]} and is now {new[name]}"
 
 
-def _data_changes(earlier: Run, run: Run) -> Iterator[str]:
+def _name_changes(earlier: Run, run: Run) -> Iterator[str]:
     for kind in ("concepts", "classes"):
         before, after = getattr(earlier.vocabulary, kind), getattr(run.vocabulary, kind)
         for word, ours, theirs in (("new", after, before), ("missing", before, after)):
@@ -82,6 +82,10 @@ def _data_changes(earlier: Run, run: Run) -> Iterator[str]:
                 yield f"{word} {kind}: {_some(names)}"
         if before != after and set(before) == set(after):
             yield f"the {kind} have another order"
+
+
+def _data_changes(earlier: Run, run: Run) -> Iterator[str]:
+    yield from _name_changes(earlier, run)
     counts = [sum(each.data["images"].values()) for each in (earlier, run)]
     old, new = earlier.data.get("digests"), run.data["digests"]
     if counts[0] != counts[1]:

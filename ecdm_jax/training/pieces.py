@@ -11,7 +11,7 @@ from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.runtime import devices, hosts
 
 CPU_PIXELS = 2 * 512**2  # in one piece, where the memory is not known
-COPIES = 8  # of the trained parameters: they and Adam's two moments, before and after the step, and two gradients
+COPIES = 7  # of the trained parameters: they and Adam's two moments, before and after the step, and the gradient
 
 
 class Pieces(NamedTuple):

@@ -18,7 +18,7 @@ from ecdm_jax.data.dataset import SPLITS, Dataset
 from ecdm_jax.data.latents import content_digests
 from ecdm_jax.errors import InputError, check_can_train
 from ecdm_jax.runtime import devices, hosts
-from ecdm_jax.runtime.outputs import save_csv
+from ecdm_jax.runtime.outputs import check_folder, save_csv
 from ecdm_jax.runtime.runs import Run
 from ecdm_jax.training.changes import part_digests, require_same
 from ecdm_jax.training.ecbm import ECBMRecipe
@@ -59,6 +59,8 @@ def train(config: Config | ECBMConfig, out: str | Path, *, init_from: str | Path
         config = _with_encoders(config, earlier)
     elif earlier and earlier.steps:
         config = config.with_backbone_chosen(earlier.backbone["id"])
+    if not (earlier and earlier.finished and earlier.config.steps == config.steps):
+        check_folder(out)
     dataset = labelled_dataset(config.data)
     if isinstance(config.data, FromFiles) and config.data.path:  # so that evaluate finds the data from any folder
         config = replace(config, data=replace(config.data, path=str(Path(config.data.path).expanduser().resolve())))

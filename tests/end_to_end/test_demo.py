@@ -139,22 +139,30 @@ def test_the_examples(checkout, monkeypatch, capsys, example, printed):
     assert Path("figure.png").is_file()
 
 
-@pytest.mark.parametrize(("config", "name"), [("cub", "Purple Finch"), ("celeba_hq", "<type2>")])
-def test_real_photographs(command, shared, monkeypatch, capsys, config, name):
+def test_reproduce_on_cub(command, shared, monkeypatch, capsys):
+    data = ["--data.path", shared / "data/cub.tar.gz", "--backbone", shared / "backbones/photos"]
+    status, _, err = command("reproduce", "--quick", *data, "--calibration.encoders")
+    report = Path("outputs/reproduce/report.md").read_text()
+    assert (status, "cannot be learned apart" in err, report.count("| ran |")) == (0, True, 9), report
+    assert "| ECDM | the paper | 22.94 |" in report
+    assert Path("outputs/reproduce/report.html").read_text().count("<img") >= 5
+    assert Path("outputs/reproduce/repair/repair.safetensors").is_file()
+    monkeypatch.setattr(sys, "argv", ["paper_figures", "outputs/reproduce/run", "figures"])
+    runpy.run_path(str(ROOT / "examples/paper_figures.py"))
+    assert "lack: blue belly color." in capsys.readouterr().out
+    assert len(list(Path("figures").iterdir())) == 3
+
+
+def test_real_faces(command, shared):
     toy.from_hub(SIGLIP)
-    data = ["--data.path", shared / f"data/{config}.tar.gz", "--backbone", shared / "backbones/photos"]
+    data = ["--data.path", shared / "data/celeba_hq.tar.gz", "--backbone", shared / "backbones/photos"]
     short = ["--steps", 20, "--calibration.timesteps", 1, "--calibration.test-images", 16]
     short += ["--calibration.probe-images", 32, "--calibration.calibration-images", 16]
-    status, _, err = command("train", "--config", config, *data, *short)
+    status, _, err = command("train", "--config", "celeba_hq", *data, *short)
     assert (status, "cannot be learned apart" in err) == (0, True)
-    assert command("generate", "--class", name, "--count", 8, "--steps", 5, "--out", "made")[0] == 0
-    status, out, _ = command("debug", "made", "--class", name, "--json")
+    assert command("generate", "--class", "<type2>", "--count", 8, "--steps", 5, "--out", "made")[0] == 0
+    status, out, _ = command("debug", "made", "--class", "<type2>", "--json")
     assert (status, len(json.loads(out)["results"])) == (0, 8)
-    if config == "cub":
-        monkeypatch.setattr(sys, "argv", ["paper_figures", "runs/cub", "figures"])
-        runpy.run_path(str(ROOT / "examples/paper_figures.py"))
-        assert "lack: blue belly color." in capsys.readouterr().out
-        assert len(list(Path("figures").iterdir())) == 3
 
 
 def test_the_demo_ends_with_its_faults_mended(command, checkout, model):

@@ -21,6 +21,7 @@ from ecdm_jax.cli.flags import (
 )
 from ecdm_jax.cli.loading import inspected_model, open_ecdm, out_folder
 from ecdm_jax.errors import InputError
+from ecdm_jax.runtime.outputs import check_folder
 from ecdm_jax.runtime.storage import write_bytes
 
 if TYPE_CHECKING:
@@ -94,6 +95,7 @@ def run_again(arguments: Namespace) -> "Audit":
     unused = changed_flags(arguments) - {*DECIDING, "--from", "--json"} | ({"--images"} if arguments.images else set())
     if unused:
         raise InputError(f"--from decides again in the audit's own folder, and reads nothing: leave out {min(unused)}.")
+    check_folder(folder)
     result = decide_again(folder, Criteria.of(arguments.expect, arguments.verify, arguments.margin, arguments.strict))
     report(arguments, result, folder)
     return result

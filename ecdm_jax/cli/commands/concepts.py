@@ -63,7 +63,7 @@ def save_pairs(pairs: Mapping[str, Mapping[str, float]], class_name: str | None,
 
 
 def print_marginals(result: Result) -> None:
-    title = f"p(c | {result.class_name or 'y'}), variant {result.variant}"
+    title = f"How likely each concept is, p(c | {result.class_name or 'y'}), variant {result.variant}"
     tables.print_table(
         title, ("concept", "probability", ""), [(name, p, tables.bar(p)) for name, p in result.concepts.items()]
     )

@@ -1,11 +1,10 @@
 """`ecdm debug`: what an image shows, beside what its class usually shows."""
 
-import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ecdm_jax.cli import output
-from ecdm_jax.cli.commands.interpret import report_readings
+from ecdm_jax.cli.commands.interpret import print_readings
 from ecdm_jax.cli.flags import (
     METHOD,
     MODEL,
@@ -16,14 +15,11 @@ from ecdm_jax.cli.flags import (
     add_images,
     keywords,
 )
-from ecdm_jax.cli.loading import inspected_model, open_ecdm, readable
+from ecdm_jax.cli.loading import inspected_model, open_ecdm, out_folder, readable
 from ecdm_jax.data.images import list_images
-from ecdm_jax.readers.results import CANNOT_JUDGE
-
-log = logging.getLogger(__name__)
+from ecdm_jax.report import results as reports
 
 OPTIONS = f"--class --prompt --heat-maps {METHOD} --count {PROMPTS} {SAMPLING}"
-REPORTED = 100  # images in the HTML report
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -38,16 +34,7 @@ def run(arguments: Namespace) -> int:
     images, status = readable(arguments.images)
     options, model = keywords(arguments, f"{OPTIONS} --unlikely"), inspected_model(arguments)
     results = open_ecdm(arguments).debug(images or None, model=model, **options)
-    from ecdm_jax.report.pages import save_page
-
-    paths = images or output.save_drawn(arguments, results)
-    worst = sorted(range(len(results)), key=lambda i: -sum(pair.gap for pair in results[i].disagreements))[:REPORTED]
-    content = {
-        "everything": list(zip(results, paths, strict=True)),
-        "shown": [(results[i], paths[i]) for i in worst],
-        "unopened": sorted(Path(str(path)).name for path in {*list_images(arguments.images)} - {*images}),
-        "cannot_judge": CANNOT_JUDGE,
-    }
-    log.info("The report is %s.", save_page("debug", output.report_folder(arguments) / "debug.html", **content))
-    report_readings(arguments, results, paths)
+    unopened = sorted(Path(str(path)).name for path in {*list_images(arguments.images)} - {*images})
+    paths = reports.save(results, out_folder(arguments), bool(arguments.out or not images), unopened)
+    output.show(arguments, results, paths, print_readings)
     return status

@@ -30,9 +30,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     model, options = inspected_model(arguments), keywords(arguments, f"{OPTIONS} --height --width --eta --rounds")
     results = open_ecdm(arguments).generate(**options, model=None if model == Model() else model)
-    from ecdm_jax.report import figures
-
-    output.finish(
-        arguments, results, output.save_drawn(arguments, results), tables.print_made, figures.generated(results)
-    )
+    output.finish(arguments, results, tables.print_made)
     return 0

@@ -25,10 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     images, status = readable(arguments.images)
-    mask = read_mask(arguments.mask, images)
+    read_mask(arguments.mask, images)  # a wrong one is refused before the model loads
     results = open_ecdm(arguments).impute(images, arguments.mask, **keywords(arguments, OPTIONS))
-    from ecdm_jax.report import figures
-
-    paths = output.save_changed(arguments, results, ["imputed"])
-    output.finish(arguments, results, paths, tables.print_made, figures.imputed(results, mask))
+    output.finish(arguments, results, tables.print_made)
     return status

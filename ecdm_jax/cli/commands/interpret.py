@@ -1,9 +1,7 @@
 """`ecdm interpret`: which concepts each image shows, read from words or by a run."""
 
-import logging
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from ecdm_jax.cli import output, tables, words
@@ -17,13 +15,10 @@ from ecdm_jax.cli.flags import (
     add_images,
     keywords,
 )
-from ecdm_jax.cli.loading import inspected_model, open_ecdm, readable
+from ecdm_jax.cli.loading import inspected_model, open_ecdm, out_folder, readable
 from ecdm_jax.readers.results import CANNOT_JUDGE, Diagnosis, Interpretation
-from ecdm_jax.report import records
+from ecdm_jax.report import results as reports
 from ecdm_jax.report.tables import SIDE_BY_SIDE
-from ecdm_jax.runtime.outputs import save_image, save_json
-
-log = logging.getLogger(__name__)
 
 OPTIONS = f"--class --prompt --heat-maps {METHOD} --count {SAMPLING}"
 
@@ -39,44 +34,24 @@ def run(arguments: Namespace) -> int:
     images, status = readable(arguments.images)
     options, model = keywords(arguments, OPTIONS), inspected_model(arguments)
     results = open_ecdm(arguments).interpret(images or None, model=model, **options)
-    report_readings(arguments, results, images or output.save_drawn(arguments, results))
+    paths = reports.save(results, out_folder(arguments), with_figure=bool(arguments.out or not images))
+    output.show(arguments, results, paths, print_readings)
     return status
 
 
 def run_from_words(arguments: Namespace) -> int:
-    reader, folder = words.open_reader(arguments), output.report_folder(arguments)
+    reader = words.open_reader(arguments)
     images, status = readable(arguments.images)
     results = reader.read(images) if status else reader.read(arguments.images)
-    from ecdm_jax.report import checks, pages
-
-    document = {"results": [records.record(result, Path(str(result.image))) for result in results]}
-    save_json(document, folder / "interpret.json")
-    page = pages.save_page("interpret", folder / "interpret.html", total=len(results), **checks.page_content(results))
-    if arguments.json:
-        tables.print_json(document)
-    else:
-        print_probabilities(results)
-        tables.show(checks.accuracy_table(results[0]))
-    words.advise(results, reader, folder)
-    log.info("Each concept's highest, middle and lowest pictures are in %s.", page)
+    output.finish(arguments, results, print_probabilities)
+    words.advise(results, reader, output.report_folder(arguments))
     return status
 
 
-def report_readings(arguments: Namespace, results: Sequence[Interpretation], paths: Sequence[Path]) -> None:
-    """Images that were given get a figure only if --out asks for one. matplotlib takes a second to import."""
-    figure, with_figure = None, arguments.out or not arguments.images
-    if with_figure or arguments.heat_maps:
-        from ecdm_jax.report import figures
-
-        figure = figures.readings(results) if with_figure else None
-        if arguments.heat_maps:
-            path = save_image(figures.heat_maps(results), output.report_folder(arguments) / "heat-maps.png")
-            log.info("The heat maps are in %s.", path)
-    output.finish(arguments, results, paths, print_readings, figure)
-
-
-def print_probabilities(results: Sequence[Interpretation]) -> None:
+def print_probabilities(results: Sequence[Interpretation], _: Sequence[Any]) -> None:
     """A row for each image."""
+    from ecdm_jax.report import checks
+
     names = list(results[0].concepts)
     side_by_side = len(names) <= 2 * SIDE_BY_SIDE
 
@@ -88,6 +63,7 @@ def print_probabilities(results: Sequence[Interpretation]) -> None:
     kind = "calibrated" if any(result.calibrated for result in results) else "not calibrated"
     header = ("image", *(names if side_by_side else ["concepts"]))
     tables.print_table(f"The probability of each concept ({kind})", header, [(x.image, *cells(x)) for x in results])
+    tables.show(checks.accuracy_table(results[0]))
 
 
 def print_readings(results: Sequence[Interpretation], paths: Sequence[Any]) -> None:
@@ -102,7 +78,7 @@ def print_readings(results: Sequence[Interpretation], paths: Sequence[Any]) -> N
             print(f"\n{path}: not read, because the image is {result.abstained}.")
             continue
         expected = result.expected if isinstance(result, Diagnosis) else {}
-        header = ("concept", "p(c | x)", "", *["p(c | y)"] * bool(expected), measured)
+        header = ("concept", "in the image, p(c | x)", "", *["in the class, p(c | y)"] * bool(expected), measured)
         rows = [
             (
                 name + " *" * (name in result.caveats),

@@ -8,9 +8,9 @@ from typing import Any
 from ecdm_jax.cli import output, tables
 from ecdm_jax.cli.flags import RUN, SAMPLING, add_flags, add_images, keywords
 from ecdm_jax.cli.loading import open_ecdm, readable
-from ecdm_jax.data.images import safe_name
 from ecdm_jax.errors import InputError
-from ecdm_jax.tasks.results import SWEEP, Intervention
+from ecdm_jax.report.sentences import edit_outcome
+from ecdm_jax.tasks.results import Intervention
 
 OPTIONS = f"--class --prompt --set {SAMPLING}"
 
@@ -53,20 +53,16 @@ def run(arguments: Namespace) -> int:
         results = [model.intervene(**options | faults)[0] for faults in worst]
     else:
         results = model.intervene(images, **options)
-    from ecdm_jax.report import figures
-
-    suffixes = [f"{safe_name(arguments.sweep)}-{value:.2f}" for value in SWEEP] if arguments.sweep else ["edited"]
-    paths = output.save_changed(arguments, results, suffixes)
-    output.finish(arguments, results, paths, print_edits, figures.edits(results, arguments.sweep))
+    output.finish(arguments, results, print_edits)
     return status
 
 
 def print_edits(results: Sequence[Intervention], paths: Sequence[Any]) -> None:
     for result, path in zip(results, paths, strict=True):
-        verdict = "the edit succeeded" if result.succeeded else f"the edit FAILED for {', '.join(result.failed)}"
-        moved = [n for n in result.before if n in result.changes or (result.before[n] > 0.5) != (result.after[n] > 0.5)]
+        aimed = result.changes | result.tied
+        moved = [n for n in result.before if n in aimed or (result.before[n] > 0.5) != (result.after[n] > 0.5)]
         rows = [(name, result.before[name], result.concepts[name], result.after[name]) for name in moved]
-        title = f"{result.source} -> {path}: {verdict if result.changes else 'nothing to correct'}"
-        tables.print_table(f"{title} (variant {result.variant})", ("concept", "before", "wanted", "after"), rows)
+        title = f"{result.source} -> {path} (variant {result.variant})\n{edit_outcome(result)}"
+        tables.print_table(title, ("concept", "before", "wanted", "after"), rows)
         for name, caveat in result.caveats.items():
             print(f"* {name} {caveat}.")

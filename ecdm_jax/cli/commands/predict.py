@@ -20,7 +20,7 @@ def run(arguments: Namespace) -> int:
     images, status = readable(arguments.images)
     stored = checked_run(arguments, "ecbm")
     results = ecdm_jax.ECBM(load_classifier(arguments, stored)).predict(images, settings=arguments.settings)
-    output.finish(arguments, results, images, print_predictions)
+    output.finish(arguments, results, print_predictions, save=False)
     return status
 
 

@@ -72,7 +72,7 @@ def run(arguments: Namespace) -> int:
     )
     if not (result.lora and result.audit):
         return nothing_to_repair(arguments)
-    proof = result._proof(result.audit)
+    proof = result._proof()
     if hosts.is_first():
         result.save(out)
         if arguments.json:
@@ -98,7 +98,9 @@ def nothing_to_repair(arguments: Namespace) -> int:
     message = f"The audit has no finding{' in these classes' * bool(arguments.classes)}, so there is nothing to repair."
     if arguments.json:
         log.info(message)
-        tables.print_json({"lora": None, "mended": [], "remaining": [], "regressed": [], "psnr": {}})
+        from ecdm_jax.repair import Repair
+
+        print(Repair().to_json())
     else:
         print(message)
     return 0

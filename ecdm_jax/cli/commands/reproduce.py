@@ -77,10 +77,10 @@ def run(arguments: Namespace) -> int:
     steps, preset = Steps(out, arguments.quick), ["--preset", "paper"] * bool(arguments.preset)
     if not steps("train", "--config", arguments.config, *preset, *arguments.config_flags).error:
         _use(steps, Run.open(out / "run"))
-    page = write_report(steps.done, out, arguments.quick)
+    page, markdown = write_report(steps.done, out, arguments.quick)
     failed = [step.command[0] for step in steps.done if step.error]
     print(f"These steps failed: {', '.join(failed)}." if failed else "Every step ran.")
-    print(f"The report is {page}. To report a bug, attach it or {page.with_suffix('.md').name}.")
+    print(f"The report is {page}. To report a bug, attach it or {markdown}.")
     return 1 if failed else 0
 
 

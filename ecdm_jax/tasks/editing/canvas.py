@@ -6,21 +6,28 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
+from ecdm_jax.backbone.memory import Plan
 from ecdm_jax.data.images import read_image, resample
 from ecdm_jax.data.masks import Mask
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
+LONGEST = 3  # times the short side. A longer picture is squeezed while the model works on it
 MOSTLY_VISIBLE = 0.25  # a latent cell with less than this share under the mask is kept
 
 
 def canvas_size(trained: LoadedRun, rows: int, columns: int) -> tuple[int, int]:
-    """The training size on the short side. The long side follows in quarters, so that few shapes are compiled."""
+    """The training size on the short side. The long side follows in eighths, so that few shapes are compiled."""
     short, stride = min(trained.size), trained.backbone.stride
-    ratio = round(4 * min(max(rows, columns) / min(rows, columns), 2)) / 4
+    ratio = round(8 * min(max(rows, columns) / min(rows, columns), LONGEST)) / 8
     long = round(short * ratio / stride) * stride
     return (long, short) if rows > columns else (short, long)
+
+
+def plan_for(trained: LoadedRun, size: tuple[int, int], gradients: int) -> Plan:
+    """A canvas that is not square is denoised together with a square of it."""
+    return trained.plan(gradients, size if size[0] == size[1] else (min(size), sum(size)))
 
 
 def canvas_batches(
@@ -35,7 +42,7 @@ def canvas_batches(
             raise InputError(f"The mask is {mask.shape[1]}x{mask.shape[0]} px, but {name} is {columns}x{rows} px.")
         groups.setdefault(canvas_size(trained, rows, columns), []).append(index)
     for size, members in groups.items():
-        batch = min(trained.plan(gradients, size).batch_size, len(members))
+        batch = min(plan_for(trained, size, gradients).batch_size, len(members))
         for start in range(0, len(members), batch):
             chosen = members[start : start + batch]
             yield size, np.array(chosen + chosen[-1:] * (batch - len(chosen))), len(chosen)

@@ -1,49 +1,67 @@
 """Change an image's concepts and keep the rest: same subject, same pose, same size, same fine detail."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from PIL import Image
 from scipy import ndimage
 
+from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.data.images import read_image, resample, to_image, to_values
 from ecdm_jax.data.masks import Mask, Values, paste
 from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.diffusion.editing import edit
+from ecdm_jax.diffusion.editing import edit, guided_where_it_differs, with_window
 from ecdm_jax.diffusion.sampling import example_keys
-from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.readers.results import Picture
+from ecdm_jax.runtime.batching import in_threads
 from ecdm_jax.runtime.jit import per_image
 from ecdm_jax.runtime.progress import progress
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 from ecdm_jax.tasks.editing.canvas import canvas_batches, latent_region
+from ecdm_jax.tasks.editing.windows import CENTRE, window_starts
 
-Vectors = Float[np.ndarray, "images concepts"]
-
-REPAINTED = 0.2  # where pixels in [-1, 1] change by this much, none of the input's fine detail is kept
+# Differences between pixels in [-1, 1], as the RMS over the colours.
+UNTOUCHED = 0.03  # up to this, a pixel keeps its exact value. From twice this, it takes the whole change
+REPAINTED = 0.2  # from this, none of the input's fine detail is kept
 SOFTNESS = 1 / 8  # of the edge of what is repainted, in latent cells: the scale of what the autoencoder loses
+MASK_THRESHOLD = 0.25  # see `guided_where_it_differs`
 
 
-@per_image("latents", "before", "after", "examples")
-def edit_concepts(
-    model: ConceptModel,
+@per_image("latents", "old", "new", "examples", "starts")
+def edit_latents(
     diffusion: Diffusion,
     latents: Array,
-    before: Array,
-    after: Array,
+    old: Conditioning,
+    new: Conditioning,
     timesteps: Array,
     seed: Any,
     examples: Array,
+    starts: Array,
     region: Array,
     guidance: Any,
+    threshold: Any,
+    skipped: Any,
 ) -> Array:
     """Guidance points away from the old concepts, not from the empty prompt, so it strengthens only the change."""
-    old, new = model.conditioning(before), model.conditioning(after)
-    source, target = diffusion.conditioned(old), diffusion.guided(new, old, guidance)
-    return edit(source, target, diffusion.schedule, latents, timesteps, example_keys(seed, examples), region)
+    source = with_window(diffusion.conditioned(old), starts)
+    both = with_window(diffusion.conditioned(Conditioning.joined(old, new)), jnp.tile(starts, 2))
+    target = guided_where_it_differs(both, guidance, threshold)
+    return edit(source, target, diffusion.schedule, latents, timesteps, example_keys(seed, examples), region, skipped)
+
+
+class Request(NamedTuple):
+    """What to make of one picture. `before` and `after` are concept vectors, or whatever `Editor.condition` takes."""
+
+    picture: Picture
+    before: Any
+    after: Any
+    example: int  # chooses the noise
+    place: float = CENTRE  # of its subject; see windows.py
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,42 +71,56 @@ class Editor:
     strength: float  # as in img2img: the share of the timesteps, counted from the clean end, that are sampled again
     mask: Mask | None
     seed: int
+    condition: Callable[[Any], Conditioning] | None = None  # by default, D_c
 
-    def __call__(
-        self,
-        images: Sequence[Picture],
-        before: Vectors,
-        after: Vectors,
-        examples: Int[np.ndarray, " images"],
-        guidance: float,
-    ) -> list[Image.Image]:
-        trained, backbone = self.trained, self.trained.backbone
-        timesteps = trained.diffusion.schedule.timesteps(self.steps)[round((1 - self.strength) * self.steps) :]
+    def __call__(self, requests: Sequence[Request], guidance: float) -> list[Image.Image]:
         edited: dict[int, Image.Image] = {}
-        with progress("Editing", len(images)) as advance:
-            for size, rows, count in canvas_batches(trained, images, self.mask):
-                originals = [to_values(np.asarray(read_image(images[row]))) for row in rows]
-                latents = backbone.encode(np.stack([resample(original, size) for original in originals]))
-                how = timesteps, self.seed, examples[rows], latent_region(self.mask, latents.shape[1:]), float(guidance)
-                changed = edit_concepts(trained.model, trained.diffusion, latents, before[rows], after[rows], *how)
-                old, new = backbone.decode(latents), backbone.decode(changed)
-                for i, row in enumerate(rows[:count]):
-                    result = carry_detail(originals[i], old[i], new[i], backbone.stride)
-                    edited[row] = to_image(result if self.mask is None else paste(originals[i], result, self.mask))
+        with progress("Editing", len(requests)) as advance:
+            for size, rows, count in canvas_batches(self.trained, [x.picture for x in requests], self.mask):
+                batch = [requests[row] for row in rows]
+                edited |= zip(rows[:count], self._batch(batch, size, guidance), strict=False)
                 advance(count)
-        return [edited[row] for row in range(len(images))]
+        return [edited[row] for row in range(len(requests))]
+
+    def _batch(self, requests: list[Request], size: tuple[int, int], guidance: float) -> Iterator[Image.Image]:
+        """Only one picture at a time is held at its full size."""
+        backbone, diffusion = self.trained.backbone, self.trained.diffusion
+        condition = self.condition or self.trained.model.conditioning
+        pictures, *columns = zip(*requests, strict=True)
+        before, after, examples, places = map(np.array, columns)
+        latents = backbone.encode(np.stack([resample(_values(picture), size) for picture in pictures]))
+        timesteps, skipped = diffusion.schedule.timesteps(self.steps), round((1 - self.strength) * self.steps)
+        starts, shape = window_starts(places, latents.shape[1:]), latents.shape[1:]
+        how = latent_region(self.mask, shape), float(guidance), MASK_THRESHOLD * (self.mask is None), skipped
+
+        def changed(rows: np.ndarray) -> np.ndarray:
+            old, new = jax.device_get((condition(before[rows]), condition(after[rows])))
+            return edit_latents(
+                diffusion, latents[rows], old, new, timesteps, self.seed, examples[rows], starts[rows], *how
+            )
+
+        decoded = backbone.decode(latents), backbone.decode(in_threads(changed)(np.arange(len(latents))))
+        for picture, old, new in zip(pictures, *decoded, strict=True):
+            result = carry_detail(original := _values(picture), old, new, backbone.stride)
+            yield to_image(result if self.mask is None else paste(original, result, self.mask))
+
+
+def _values(picture: Picture) -> Values:
+    return to_values(np.asarray(read_image(picture)))
 
 
 def carry_detail(
     original: Values, old: Float[np.ndarray, "height width 3"], new: Float[np.ndarray, "height width 3"], stride: int
 ) -> Values:
-    """Add what the autoencoder lost of `original` to the edit, except where that would leave a ghost of the old part.
+    """Add the edit's change to `original`, at that one's size. Where the change is slight, the pixels stay as they are.
 
+    Where it is large, the detail that the autoencoder lost is dropped, as it would be a ghost of the old part.
     `old` and `new` are the decoded latents before and after the edit, at `stride` pixels to a cell.
     """
     radius = max(round(SOFTNESS * stride), 1)
     distance = np.sqrt(((new - old) ** 2).mean(-1, keepdims=True))
     change = ndimage.maximum_filter(distance, (2 * radius + 1, 2 * radius + 1, 1))
-    repainted = np.minimum(ndimage.gaussian_filter(change, (radius, radius, 0)) / REPAINTED, 1) ** 2
-    old, new, repainted = (resample(layer, original.shape[:2]) for layer in (old, new, repainted))
-    return new + (1 - repainted.clip(0, 1)) * (original - old)
+    change = ndimage.gaussian_filter(change, (radius, radius, 0))
+    old, new, change = (resample(layer, original.shape[:2]) for layer in (old, new, change))
+    touched, repainted = (change / UNTOUCHED - 1).clip(0, 1), (change / REPAINTED).clip(0, 1) ** 2
+    return original + touched * (new - old - repainted * (original - old))

@@ -1,0 +1,116 @@
+"""For each kind of result: its JSON, its rows, its files, and its HTML for a notebook."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+from ecdm_jax.audit.conclusion import stored_in
+from ecdm_jax.audit.results import Audit
+from ecdm_jax.readers.results import Diagnosis, Interpretation, Result
+from ecdm_jax.report import audit_page, audits, pages, repairs, results, sentences
+from ecdm_jax.report.records import record
+from ecdm_jax.runtime.outputs import check_folder
+from ecdm_jax.tasks.results import Intervention
+
+MOST_SHOWN, MOST_CONCEPTS = 24, 16  # in a notebook
+
+
+@runtime_checkable
+class Presenter(Protocol):
+    def document(self) -> dict[str, Any]: ...
+
+    def rows(self) -> list[dict[str, Any]]: ...
+
+    def save(self, folder: Path) -> None: ...
+
+    def html(self) -> str: ...
+
+
+def presenter(result: Any) -> Presenter:
+    if isinstance(result, Audit):
+        return AuditPresenter(result)
+    if isinstance(result, list | Result):
+        return ListPresenter(result if isinstance(result, list) else [result])
+    return RepairPresenter(result)
+
+
+@dataclasses.dataclass(frozen=True)
+class ListPresenter:
+    items: Sequence[Result]
+
+    def document(self) -> dict[str, Any]:
+        return results.document(self.items, results.files_of(self.items))
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The simple fields, and a column for each concept. One that has a field's name gets "concept: " before it."""
+        rows = []
+        for fields in self.document()["results"]:
+            kept = ("image", "source", "class", "seed", "index", "abstained", "wrong", "succeeded")
+            row = {name: fields[name] for name in kept if name in fields}
+            values = {"concept: " * (name in row) + name: x for name, x in fields["concepts"].items()}
+            rows.append(row | (dict.fromkeys(values, float("nan")) if row.get("abstained") else values))
+        return rows
+
+    def save(self, folder: Path) -> None:
+        check_folder(folder)
+        if self.items:
+            results.save(self.items, folder)
+
+    def html(self) -> str:
+        cards = [_card(result) for result in self.items[:MOST_SHOWN]]
+        return pages.render("notebook", cards=cards, more=len(self.items) - len(cards)).decode()
+
+
+def _card(result: Result) -> dict[str, Any]:
+    fields, values, marked, note = vars(result), result.concepts, list[str](), ""
+    if isinstance(result, Intervention):
+        values, marked, note = result.after, result.failed, sentences.edit_outcome(result)
+    elif isinstance(result, Interpretation) and result.abstained:
+        values, note = {}, f"Not read: it is {result.abstained}."
+    elif isinstance(result, Diagnosis) and result.wrong:
+        marked, note = result.wrong, f"Unlikely for the class: {', '.join(result.wrong)}."
+    telling = sorted(values, key=lambda name: (name not in marked, -values[name]))[:MOST_CONCEPTS]
+    return {
+        "title": result.class_name or "",
+        "pictures": [fields[name] for name in ("source", "image") if name in fields],
+        "note": note,
+        "concepts": [(name, x, name in marked) for name, x in values.items() if name in telling],
+    }
+
+
+@dataclasses.dataclass(frozen=True)
+class AuditPresenter:
+    audit: Audit
+
+    def document(self) -> dict[str, Any]:
+        return audits.summary(self.audit)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return list(map(record, self.audit.rates))
+
+    def save(self, folder: Path) -> None:
+        audits.write_audit(stored_in(folder, self.audit), folder)
+
+    def html(self) -> str:
+        return pages.framed(audit_page.render(self.audit, []))
+
+
+@dataclasses.dataclass(frozen=True)
+class RepairPresenter:
+    repair: Any  # a `Repair`, which has neither a LoRA nor an audit if there was nothing to mend
+
+    def document(self) -> dict[str, Any]:
+        if not self.repair.audit:
+            return {"lora": None, "mended": [], "remaining": [], "regressed": [], "psnr": {}}
+        return repairs.summary(self.repair._proof(), self.repair.lora)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [{"outcome": x} | record(rate) for x in repairs.OUTCOMES for rate in getattr(self.repair, x)]
+
+    def save(self, folder: Path) -> None:
+        if self.repair.audit:
+            repairs.write_repair(self.repair._proof(), self.repair.lora, folder)
+
+    def html(self) -> str:
+        return pages.framed(repairs.page(self.repair._proof())) if self.repair.audit else "There was nothing to repair."

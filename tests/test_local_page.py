@@ -1,0 +1,187 @@
+"""`ecdm serve` in a real browser, on a run whose names are markup, a formula and a path."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import toy
+from browsing import choose, download, note, open_page, paint, serving, slide, upload, wait_for_picture
+from PIL import Image
+from playwright.sync_api import expect
+from safetensors.numpy import load_file
+
+from ecdm_jax import ECDM, InputError
+from ecdm_jax.data.images import read_image
+from ecdm_jax.serve.files import Files
+
+WARM, COLD, LIGHT = toy.HOSTILE.values()
+
+
+@pytest.fixture(scope="module")
+def model(hostile_run):
+    return ECDM.load(hostile_run)
+
+
+@pytest.fixture(scope="module")
+def url(model):
+    with serving(model, model._trained.vocabulary) as address:
+        yield address
+
+
+@pytest.fixture
+def page(url, browser):
+    with open_page(browser, url) as opened:
+        wait_for_picture(opened, "generated")
+        yield opened
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A generator that draws the cold class as the warm one. Its file names repeat from class to class."""
+    for name in ("script-alert-1-script", "1-1-up"):
+        (tmp_path / "theirs" / name).mkdir(parents=True)
+        for index in range(16):
+            toy.picture("red", 1, (32, 32), 100 * len(name) + index).save(tmp_path / "theirs" / name / f"{index}.png")
+    return tmp_path / "theirs"
+
+
+def number(page, name):
+    return page.get_by_label(f"number input for {name}")
+
+
+def test_sliders_show_marginals_and_follow_the_mouse_and_the_keyboard(page, model):
+    for name in ("coin", "red top"):
+        number(page, name).focus()
+        page.keyboard.press("Tab")
+    page.get_by_role("button", name="Generate another").dblclick()
+    expect(page.get_by_label("Seed")).to_have_value("1")
+    expect(note(page, "generated-note")).to_have_value(f"{COLD}. You have set nothing.")
+
+    page.get_by_label(f"range slider for {LIGHT}").press("End")
+    expect(note(page, "generated-note")).to_have_value(f"{COLD}. You have set {LIGHT} = 1.")
+    marginal = round(model.concepts(COLD, settings={LIGHT: 1}).concepts["coin"], 2)
+    assert 0.5 < marginal < 1
+    expect(number(page, "coin")).to_have_value(f"{marginal:g}")
+    expect(page.get_by_label("Seed")).to_have_value("1")
+
+    page.get_by_role("button", name="Release the sliders").click()
+    expect(note(page, "generated-note")).to_have_value(re.compile("nothing"))
+    slide(page, "blue top", 0)
+    expect(note(page, "generated-note")).to_have_value(re.compile("set blue top = 0."))
+    page.get_by_label("range slider for green top").press("Home")
+    expect(note(page, "generated-note")).to_have_value(re.compile("set blue top = 0, green top = 0."))
+    expect(number(page, "red top")).to_have_value("1")
+
+    name, path = download(page, page.locator("#generated").get_by_label("Download").first)
+    assert (name, Image.open(path).size) == ("1-1-up-seed1-blue-top-0-green-top-0.png", (toy.SIZE, toy.SIZE))
+
+
+def test_inspect_opens_any_picture_and_shows_nothing_stale(page, url, hostile_run, tmp_path):
+    (tmp_path / "notes.txt").write_text("not a picture")
+    with pytest.raises(InputError):
+        read_image(tmp_path / "notes.txt")  # which also teaches Pillow HEIC
+    toy.picture("red", 1, (240, 240)).save(tmp_path / "tile.heic", quality=95)
+    page.get_by_role("tab", name="Inspect").click()
+    page.get_by_role("button", name="Correct it").click()
+    expect(page.get_by_text("Drop in an image first.")).to_be_visible()
+    upload(page, "source", tmp_path / "notes.txt")
+    expect(note(page, "inspected-note")).to_have_value("Cannot read the image notes.txt: it is not a picture.")
+
+    upload(page, "source", tmp_path / "tile.heic")
+    expect(note(page, "inspected-note")).to_have_value("Unlikely for the class: red top.")
+    expect(page.locator("#readings")).to_contain_text("In this image, p(c | x)")
+    expect(page.locator("#readings")).to_contain_text(LIGHT)
+    wait_for_picture(page, "maps")
+    page.get_by_role("button", name="Correct it").click()
+    wait_for_picture(page, "corrected")
+    name, path = download(page, page.locator("#corrected").get_by_label("Download").first)
+    assert (name, Image.open(path).size) == ("tile-corrected-1-1-up.png", (240, 240))
+
+    choose(page, "Class", WARM)
+    expect(note(page, "inspected-note")).to_have_value("Unlikely for the class: nothing.")
+    expect(page.locator("#corrected img")).to_have_count(0)
+    page.locator("#source button[aria-label=Clear]").first.click()
+    expect(page.locator("#readings")).not_to_contain_text(LIGHT)
+    expect(page.locator("#maps img, #preview img")).to_have_count(0)
+
+    assert url.startswith("http://127.0.0.1:")
+    for private in (hostile_run / "run.json", tmp_path / "tile.heic"):
+        assert page.request.get(f"{url}gradio_api/file={private}").status == 403
+
+
+def test_impute_shows_its_settings_and_paints_at_any_size(page, model, tmp_path, monkeypatch):
+    masks, impute = [], model.impute
+    monkeypatch.setattr(model, "impute", lambda *given, **more: masks.append(given[1]) or impute(*given, **more))
+    page.get_by_label("range slider for blue top").press("End")
+    page.get_by_role("tab", name="Impute").click()
+    expect(page.get_by_label("Settings from Generate")).to_have_value("You have set blue top = 1.")
+    toy.picture("red", 1).resize((1500, 1500)).save(tmp_path / "large.jpg")
+    upload(page, "editor", tmp_path / "large.jpg")
+    paint(page)
+    page.get_by_role("button", name="Fill it in").dblclick()
+    wait_for_picture(page, "imputed")
+    name, path = download(page, page.locator("#imputed").get_by_label("Download").first)
+    assert (name, Image.open(path).size, len(masks)) == ("large-filled-1-1-up-seed0.png", (1500, 1500), 1)
+    _, top, _, bottom = masks[0].getbbox()
+    assert bottom - top > 100
+    (seen,) = model.interpret(Image.open(path))
+    shown = ", ".join(name for name, value in seen.concepts.items() if value > 0.5)
+    expect(note(page, "imputed-note")).to_have_value(re.compile(re.escape(seen.abstained or f"shows: {shown}.")))
+
+    page.get_by_role("button", name="Clear the settings").click()
+    expect(page.get_by_label("Settings from Generate")).to_have_value("You have set nothing.")
+    expect(page.locator("#imputed img")).to_have_count(0)
+    toy.picture("blue", 0).save(tmp_path / "small.png")
+    upload(page, "editor", tmp_path / "small.png")
+    page.wait_for_timeout(3000)
+    page.get_by_role("button", name="Fill it in").click()
+    expect(page.get_by_text("Paint over the part to fill in first.")).to_be_visible()
+
+
+def test_the_audit_tab_audits_the_model_and_repairs_it(page, tmp_path, never_abstains, monkeypatch):
+    monkeypatch.setattr("ecdm_jax.tasks.repair.why_unteachable", lambda *_: None)  # a random UNet can draw nothing
+    page.get_by_role("tab", name="Audit").click()
+    page.get_by_label("Pictures of each").fill("16")
+    page.get_by_role("button", name="Audit the model").click()
+    expect(page.frame_locator("#report iframe").locator(".answer")).to_contain_text("Failed")
+    expect(page.frame_locator("#report iframe").locator(".map")).to_contain_text(LIGHT)
+    page.get_by_label("Training steps").fill("2")
+    page.get_by_role("button", name="Repair the model").click()
+    name, path = download(page, page.get_by_role("button", name="Download the LoRA"))
+    assert (name, any("lora_up" in key for key in load_file(path))) == ("repair.safetensors", True)
+    expect(page.frame_locator("#proof iframe").locator(".answer")).to_be_visible()
+    page.get_by_label("Pictures of each").fill("8")
+    expect(page.locator("#report")).to_be_hidden()
+
+
+def test_with_no_run_the_page_audits_a_folder_and_leaves_nothing_behind(browser, siglip, folder, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    command = [sys.executable, Path(__file__).parents[1] / "infer.py", "serve", "--encoder", siglip]
+    environment = os.environ | {"TMPDIR": str(scratch), "JAX_NUM_CPU_DEVICES": "1"}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            with open_page(browser, re.search(r"http\S+", server.stdout.readline())[0]) as page:
+                upload(page, "folder", folder)
+                expect(page.locator("#folder tr")).to_have_count(32)
+                page.get_by_label("Concepts").fill("${alert(1)} {{red}}")
+                page.get_by_role("button", name="Audit the folder").click()
+                report = page.frame_locator("#report iframe").locator("body")
+                expect(report).to_contain_text("script-alert-1-script")  # the sub-folders are classes
+                for count in range(1, 17):
+                    page.get_by_role("button", name="No", exact=True).click()
+                    expect(note(page, "question")).to_have_value(re.compile(f"\n{count} answered"))
+                page.get_by_role("button", name="Update the report").click()
+                expect(report).to_contain_text("verify.csv")
+                assert download(page, page.get_by_role("button", name="Download the report"))[0] == "audit.html"
+                assert list(scratch.glob("ecdm-serve-*/**/*.png"))
+        finally:
+            server.terminate()
+    assert (server.returncode, list(scratch.glob("ecdm-serve-*"))) == (0, [])
+
+
+def test_an_upload_cannot_leave_its_folder(tmp_path):
+    with pytest.raises(InputError, match="outside the folder"):
+        Files(tmp_path).folder_of([__file__], ["../../elsewhere.py"])
