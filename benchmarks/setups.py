@@ -43,6 +43,7 @@ class Setup:
         if self.name == "birds":
             return load_config("demo")
         if self.name == "sdxl-birds":
+            sys.path.append(str(Path(__file__).parents[1]))
             from tools.widen_to_sdxl import write
 
             return dataclasses.replace(load_config("demo"), backbone=str(cached("benchmarks", "sdxl-birds", write)))

@@ -59,6 +59,15 @@ def upload(page, name, path):
     page.locator(f"#{name} input[type=file]").first.set_input_files(path)
 
 
+def drop(page, name, path):
+    """As from a file manager."""
+    box, browser = page.locator(f"#{name}").bounding_box(), page.context.new_cdp_session(page)
+    where = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+    for kind in ("dragEnter", "dragOver", "drop"):
+        data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+        browser.send("Input.dispatchDragEvent", {"type": kind, "data": data, **where})
+
+
 def download(page, button):
     with page.expect_download() as started:
         button.click()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import toy
-from browsing import choose, download, note, open_page, paint, serving, slide, upload, wait_for_picture
+from browsing import choose, download, drop, note, open_page, paint, serving, slide, upload, wait_for_picture
 from PIL import Image
 from playwright.sync_api import expect
 from safetensors.numpy import load_file
@@ -150,7 +150,8 @@ def test_the_audit_tab_audits_the_model_and_repairs_it(page, tmp_path, never_abs
     expect(page.frame_locator("#report iframe").locator(".map")).to_contain_text(LIGHT)
     page.get_by_label("Training steps").fill("2")
     page.get_by_role("button", name="Repair the model").click()
-    name, path = download(page, page.get_by_role("button", name="Download the LoRA"))
+    expect(lora := page.get_by_role("button", name="Download the LoRA")).to_be_visible(timeout=600_000)
+    name, path = download(page, lora)
     assert (name, any("lora_up" in key for key in load_file(path))) == ("repair.safetensors", True)
     expect(page.frame_locator("#proof iframe").locator(".answer")).to_be_visible()
     page.get_by_label("Pictures of each").fill("8")
@@ -164,7 +165,7 @@ def test_with_no_run_the_page_audits_a_folder_and_leaves_nothing_behind(browser,
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as server:
         try:
             with open_page(browser, re.search(r"http\S+", server.stdout.readline())[0]) as page:
-                upload(page, "folder", folder)
+                drop(page, "folder", folder)
                 expect(page.locator("#folder tr")).to_have_count(32)
                 page.get_by_label("Concepts").fill("${alert(1)} {{red}}")
                 page.get_by_role("button", name="Audit the folder").click()
