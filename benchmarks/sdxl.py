@@ -34,7 +34,9 @@ def miniature() -> None:
     variants = ours, empty, ours.replace(pooled=empty.pooled), ours.replace(context=second)
     whole, *others = (jax.jit(lambda u, x: u(latents, np.full(8, 800), x))(backbone.unet, each) for each in variants)
     prompt, pooled, second = (np.linalg.norm(each - whole) for each in others)
-    report("the effect of a part of the prompt, over the whole's", pooled=pooled / prompt, second_encoder=second / prompt)
+    report(
+        "the effect of a part of the prompt, over the whole's", pooled=pooled / prompt, second_encoder=second / prompt
+    )
 
 
 def in_pytorch(folder: Path) -> list[np.ndarray]:
@@ -64,7 +66,9 @@ def real_size() -> None:
 
         call = jax.jit(lambda unet, *inputs: unet(*inputs))
         output = call(Backbone(folder, "float32").unet, latents, np.array([400]), Conditioning(context, pooled))
-        report("one UNet pass", largest_difference=np.abs(output - expected).max(), largest_value=np.abs(expected).max())
+        report(
+            "one UNet pass", largest_difference=np.abs(output - expected).max(), largest_value=np.abs(expected).max()
+        )
 
 
 if __name__ == "__main__":
