@@ -125,9 +125,12 @@ def test_matching_recovers_the_concepts_that_a_model_used(trained):
     model, diffusion = trained.model, trained.diffusion
     used = jnp.array([[0, 0, 1, 1, 1], [1, 0, 0, 0, 1]], jnp.float32)
     latents, path = jnp.asarray(trained.fitted.examples.latents[:2], jnp.float32), diffusion.schedule.timesteps(4)
-    contexts = model.context(used), model.constants.empty[None]
+    contexts = model.conditioning(used), model.empty
     found = read_by_matching(model, diffusion, diffusion, latents, *contexts, path, 0)
-    gap, before = (jnp.abs(model.context(c) - model.context(used)).mean() for c in (found, model.constants.means[None]))
+    gap, before = (
+        jnp.abs(model.context(c) - model.context(used)).mean()
+        for c in (jnp.asarray(found), model.constants.means[None])
+    )
     assert gap < 0.5 * before
 
 

@@ -137,12 +137,13 @@ def test_the_examples_are_the_teachers_predictions_and_have_the_shares(inspectio
     relapsed = dataclasses.replace(lesson, seen=np.where(np.arange(32)[:, None] < 5, 1, lesson.asked))
     assert [len(relapsed.without_faults({2: side}).paths.final) for side in (-1, 0, 1)] == [27, 32, 32]
     taught, held = teacher.examples([lesson], ["other"], 8)
-    assert (set(taught.prompts), set(held.prompts), len(set(taught.timesteps)) > 10) == ({1}, {0, 2}, True)
+    assert (set(taught.prompts), set(held.prompts)) == ({1}, {0, 2})
+    assert set(taught.timesteps) - set(lesson.paths.timesteps[0])  # other paths have other timesteps
     noise, first = jax.jit(Diffusion.of(inspection.model).noise), held.rows(np.array([0, 9, -1]))
     np.testing.assert_allclose(
         noise(first.latents, first.timesteps, teacher.conditioning.rows(first.prompts)), first.noise, atol=1e-3
     )
-    first, contexts = taught.rows(np.arange(3)), Conditioning(trained.model.context(lesson.asked[:1]))
+    first, contexts = taught.rows(np.arange(3)), trained.model.conditioning(lesson.asked[:1])
     np.testing.assert_allclose(noise(first.latents, first.timesteps, contexts), first.noise, atol=1e-3)
 
 
@@ -242,7 +243,7 @@ def test_an_audit_with_no_finding_is_nothing_to_repair(command, toy_run, release
         (["--set", "coin=1", "--rank", 0], "rank is 0"),
         (["--set", "coin=1", "--model", "builtin:sketchbirds"], "another text encoder"),
         (
-            ["--class", "cold", "--set", "red top=0.5", "--set", "light base=0.5", *QUICK],
+            ["--class", "cold", "--set", "light base=0.5", *QUICK, "--pictures", 32],
             "ECDM itself draws that in only",
         ),
     ],

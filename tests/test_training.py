@@ -56,7 +56,9 @@ def test_init_from_keeps_what_was_learned_for_the_concepts_that_remain(ecdm, toy
 
     def context(model, values):
         means = dict(zip(model.concept_names, model._trained.model.constants.means.tolist(), strict=True))
-        return model._trained.model.context(jnp.array([[values.get(name, mean) for name, mean in means.items()]]))
+        return model._trained.model.context(
+            jnp.array([[values.get(name, mean) for name, mean in means.items()]], float)
+        )
 
     for top in ("red top", "blue top"):
         values = {"blue top": 0, "green top": 0, "red top": 0, "light base": 1, "added": 1, top: 1}

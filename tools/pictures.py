@@ -16,6 +16,7 @@ from ecdm_jax import ECDM
 from ecdm_jax.data import sketchbirds
 from ecdm_jax.data.images import read_image, read_mask
 from ecdm_jax.report import figures
+from ecdm_jax.runtime.runs import Run
 
 folder, model, rng = Path("docs/pictures"), ECDM.load(sys.argv[1]), np.random.default_rng(0)
 birds = [sketchbirds.draw(sketchbirds.sample_bird(species, rng), rng) for species in sketchbirds.SPECIES]
@@ -41,7 +42,7 @@ with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         last = page.locator(".fault").nth(3).bounding_box()
         clip = {"x": 0, "y": 0, "width": page.viewport_size["width"], "height": last["y"] + last["height"] + 12}
         page.screenshot(path=folder / "repair.png", full_page=True, clip=clip)
-    with serving(Path(sys.argv[1]).resolve(), scratch) as url, open_page(browser, url) as page:
+    with serving(model, Run.open(sys.argv[1]).vocabulary) as url, open_page(browser, url) as page:
         page.get_by_label("Class").click()
         page.get_by_role("option", name=faulty[1].class_name).click()
         wait_for_picture(page, "generated")

@@ -25,7 +25,10 @@ def attention(
         rearrange(projected, "b n (heads d) -> b n heads d", heads=layer.heads)
         for projected in (layer.query(states), layer.key(source), layer.value(source))
     )
-    kernel = devices.attention_kernel(devices.current(), query.dtype, layer.dim_head, query.shape[1], key.shape[1])
+    device = devices.current()
+    if query.dtype == jnp.float16 and device.platform != "gpu":  # JAX asks for a product that only GPUs have
+        query, key, value = (each.astype(jnp.float32) for each in (query, key, value))
+    kernel = devices.attention_kernel(device, query.dtype, layer.dim_head, query.shape[1], key.shape[1])
     attend = functools.partial(jax.nn.dot_product_attention, implementation=kernel)
     recomputed = kernel == "xla" and key.shape[1] >= MANY_KEYS  # in the backward pass, as cuDNN does
     mixed = (jax.checkpoint(attend) if recomputed else attend)(query, key, value)

@@ -104,10 +104,10 @@ class Lora:
                 )
             role, layer = match["half"] or match["role"], _plain(match["layer"])
             part = next(filter(match.group, PREFIXES), "text_encoder" if layer.startswith("encoder_") else "unet")
-            name = f"{layer}_{'bias' if role in BIAS_ROLES else 'weight'}"
+            name = f"{layer}.{'bias' if role in BIAS_ROLES else 'weight'}"
             if part == "unet" and ORIGINAL_NAMING.match(name):  # as in kohya's LoRAs for SDXL
-                name = _plain(diffusers_unet_name(re.sub(r"(?<=_\d)_|(?<=_\d\d)_|_(?=\d)", ".", name), per_level))
-            if (part, name) not in tensors:
+                name = diffusers_unet_name(re.sub(r"(?<=_\d)_|(?<=_\d\d)_|_(?=\d)", ".", name), per_level)
+            if (part, name := _plain(name)) not in tensors:
                 raise InputError(f"{self.path} holds {key}, but the model has no such layer, so it would go unused.")
             role = "diff" if role in BIAS_ROLES else ROLES.get(role, role)
             layers.setdefault((part, tensors[part, name]), {})[role] = key
