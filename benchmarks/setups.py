@@ -20,6 +20,7 @@ from ecdm_jax import ECDM, train
 from ecdm_jax.cli.configs import load_config
 from ecdm_jax.concepts import fold
 from ecdm_jax.config import CUB, ENCODERS, Calibration, CelebAHQ, Config, Folder
+from ecdm_jax.config.reading import SIGLIP
 from ecdm_jax.data.celeba_hq import PAPER_ATTRIBUTES
 from ecdm_jax.data.dataset import Dataset, open_picture
 from ecdm_jax.data.sources import load_dataset
@@ -28,6 +29,7 @@ from ecdm_jax.runtime.storage import cached
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
 
 RUNS = Path("runs/benchmarks")
+BIRD_WORDS = ("black feathers", "yellow feathers", "blue feathers", "a white breast", "open wings", "green leaves")
 
 
 def matrix(results: Any, field: str = "concepts") -> np.ndarray:
@@ -50,9 +52,17 @@ class Setup:
         photos = {"backbone": str(shared("backbones/photos")), "calibration": Calibration(encoders=ENCODERS)}
         if self.name == "cub":
             return Config(data=CUB(path=str(shared("data/cub.tar.gz"))), steps=1200, **photos)
+        if self.name == "cub-from-words":
+            folder, subject = str(cached("benchmarks", self.name, _write_cub)), "a photo of the bird {}"
+            birds = Folder(path=folder, prompt_template=subject, concept=BIRD_WORDS, encoder=(SIGLIP,))
+            photos["calibration"] = Calibration(timesteps=4, probe_images=320, encoders=())
+            return Config(data=birds, steps=1200, **photos)
         faces = Folder(path=str(cached("benchmarks", "faces", _write_faces)), prompt_template="a photo of the face {}")
-        if self.name == "faces-without-encoders":
-            photos["calibration"] = Calibration(timesteps=4, probe_images=1024, calibration_images=256, encoders=())
+        if self.name in ("faces-without-encoders", "faces-with-siglip"):  # DINOv2 is left to the judge of edits
+            encoders = (SIGLIP,) if self.name == "faces-with-siglip" else ()
+            photos["calibration"] = Calibration(
+                timesteps=4, probe_images=1024, calibration_images=256, encoders=encoders
+            )
         if self.name == "unlabelled-faces":
             folder = str(cached("benchmarks", self.name, _write_unlabelled_faces))
             faces = dataclasses.replace(faces, path=folder, concept=tuple(map(fold, PAPER_ATTRIBUTES)))
@@ -98,6 +108,14 @@ def _write_unlabelled_faces(folder: Path) -> None:
         rows = [(image, split) for image, _, split, *_ in csv.reader(file)]
     with (folder / "labels.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
+
+
+def _write_cub(folder: Path) -> None:
+    """CUB's photographs in a folder for each species, with no labels."""
+    birds = load_dataset(CUB(path=str(shared("data/cub.tar.gz"))))
+    for picture, species in zip(birds.pictures, birds.classes, strict=True):
+        (place := folder / birds.vocabulary.classes[species]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(str(picture), place)
 
 
 if __name__ == "__main__":

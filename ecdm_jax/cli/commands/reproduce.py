@@ -10,6 +10,7 @@ import time
 import traceback
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -90,16 +91,22 @@ def _use(steps: Steps, stored: Run) -> None:
     first = [f"--class={name}" for name in classes[:1]]
     every = first if steps.quick else [f"--class={name}" for name in classes]
     steps("evaluate", "--preset", "paper")
+    concept = stored.vocabulary.concepts[0]
     if not steps("generate", *first).error:
-        drawn = json.loads((steps.out / "generate/report/generate.json").read_bytes())["results"]
-        images, concept = [result["image"] for result in drawn], max(drawn[0]["concepts"], key=drawn[0]["concepts"].get)
+        images = [result["image"] for result in _results(steps.out, "generate")]
         side, mask = stored.config.data.image_size, steps.out / "top-half.png"
         write_bytes(mask, png_bytes(Image.fromarray(np.repeat(np.arange(side) < side // 2, side).reshape(side, side))))
-        steps("interpret", *images)
+        if not steps("interpret", *images).error:  # the concept that the run draws most clearly
+            readings = [result["concepts"] for result in _results(steps.out, "interpret")]
+            concept = max(readings[0], key=lambda name: min(reading[name] for reading in readings))
         steps("debug", *first)
         steps("intervene", *images, f"--set={concept}=0")
         steps("impute", *images, *first, "--mask", mask)
     if not steps("audit", *every).error:
         found = json.loads((steps.out / "audit/audit.json").read_bytes())["findings"]
-        wish = [*first, f"--set={stored.vocabulary.concepts[0]}=1"]  # so that a sound model is still put to the test
+        wish = [*first, f"--set={concept}=1"]  # so that repair runs even on a sound model
         steps("repair", *(["--from", steps.out / "audit"] if found else wish))
+
+
+def _results(out: Path, command: str) -> list[dict[str, Any]]:
+    return json.loads((out / command / "report" / f"{command}.json").read_bytes())["results"]
