@@ -1,10 +1,12 @@
-"""A judge of edits that shares nothing with a run without encoders: a probe on DINOv2, fitted to other pictures."""
+"""A judge of edits that shares nothing with a run without DINOv2: a probe on DINOv2, fitted to other pictures."""
 
 import numpy as np
+from PIL import Image
 from setups import Setup
 
 from ecdm_jax.config.reading import DINOV2
 from ecdm_jax.data.dataset import Pictures
+from ecdm_jax.data.images import fit
 from ecdm_jax.encoders.cache import flatten, normalised, picture_features
 from ecdm_jax.encoders.opening import open_encoder
 from ecdm_jax.readers.probe import Probe
@@ -17,7 +19,8 @@ class EditJudge:
         """The run's reader was fitted to the first training pictures, so this takes the last."""
         rows = setup.data.rows("train")[setup.config.calibration.probe_images :][-FITTED:]
         labels, self.encoder = setup.data.labels_of(rows), open_encoder(DINOV2)
-        self.probe, _ = Probe.fit(flatten(picture_features([self.encoder], setup.images(rows))), labels)
+        pictures = [Image.fromarray(fit(image, setup.trained.size)) for image in setup.images(rows)]
+        self.probe, _ = Probe.fit(flatten(picture_features([self.encoder], pictures)), labels)
         self.rates = labels.values.mean(0)
 
     def __call__(self, pictures: Pictures) -> tuple[np.ndarray, np.ndarray]:

@@ -1,11 +1,13 @@
 """impute on the top half of Sketchbirds: is the crown as asked, is there a seam, and is a hidden crown inferred?"""
 
 import numpy as np
+from intervention import CANVASES, on_canvas
 from measuring import report
 from PIL import Image
 from setups import Setup, matrix
 
 from ecdm_jax.data import sketchbirds
+from ecdm_jax.data.images import to_values
 
 MASK = Image.fromarray(np.repeat(np.arange(64) < 32, 64).reshape(64, 64))
 CROWNS, FINCH = sketchbirds.CONCEPT_NAMES[:3], "Ember Finch"
@@ -70,7 +72,32 @@ def hidden_crowns(setup: Setup, count: int, seed: int) -> None:
         report(f"hidden crown, {belly} belly", images=len(birds), true_red=truth[0], **largest)
 
 
+def wide_canvas(setup: Setup, count: int) -> None:
+    """16:9, with the bird off centre."""
+    images, margins = setup.images(setup.data.rows("test")[:count]), CANVASES["16:9, off centre"][0]
+    mask, left = on_canvas(MASK.convert("RGB"), margins, 1), margins[1][0]
+    results = setup.model.impute([on_canvas(image, margins, 1) for image in images], mask, settings={CROWNS[1]: 1})
+    seen = setup.judge.concepts([result.image.crop((left, 0, left + 64, 64)) for result in results])
+    report(
+        "16:9, with the crown set",
+        as_asked=(seen[:, 1] > 0.5).mean(),
+        before=(setup.judge.concepts(images)[:, 1] > 0.5).mean(),
+    )
+
+
+def sharpness(setup: Setup, count: int) -> None:
+    """The RMS step between neighbouring pixels of the top half, as a share of the real images'."""
+    images, backbone = setup.images(setup.data.rows("test")[:count]), setup.trained.backbone
+    real = to_values(np.array(images))
+    filled = to_values(np.array([result.image for result in setup.model.impute(images, MASK)]))
+    whole, *others = (np.diff(x[:, :32], axis=2).std() for x in (real, filled, backbone.decode(backbone.encode(real))))
+    report(f"sharpness, {setup.name}", filled=others[0] / whole, through_the_autoencoder=others[1] / whole)
+
+
 if __name__ == "__main__":
     birds = Setup()
     asked_crowns(birds, count=96)
     hidden_crowns(birds, count=96, seed=1001)
+    wide_canvas(birds, count=32)
+    for each in (birds, Setup("faces-without-encoders")):
+        sharpness(each, count=32)

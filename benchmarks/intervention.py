@@ -51,7 +51,7 @@ def main() -> None:
         report(name, edits=len(made), **{key: values.mean() for key, values in outcomes.items()})
 
     for name, (margins, scale) in CANVASES.items():
-        some = slice(None, None, 4 if scale == 1 else 19)
+        some = slice(None, None, 2 if scale == 1 else 10)
         large = [on_canvas(image, margins, scale) for image in images[some]]
         results = setup.model.intervene(large, settings=settings[some])
         made = [result.image.reduce(scale) for result in results]

@@ -27,6 +27,7 @@ from ecdm_jax.data.sources import load_dataset
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.runtime.storage import cached
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
+from ecdm_jax.training.labelling import labelled_dataset
 
 RUNS = Path("runs/benchmarks")
 BIRD_WORDS = ("black feathers", "yellow feathers", "blue feathers", "a white breast", "open wings", "green leaves")
@@ -78,7 +79,7 @@ class Setup:
 
     @functools.cached_property
     def data(self) -> Dataset:
-        return load_dataset(self.config.data)
+        return labelled_dataset(self.config.data)
 
     @functools.cached_property
     def judge(self) -> Judge:

@@ -1,6 +1,7 @@
 """Each job's promises, on a toy run. tests/end_to_end checks the quality of the pictures."""
 
 import json
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -19,6 +20,7 @@ from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.readers.probe import Probe
 from ecdm_jax.runtime.runs import Run
 from ecdm_jax.tasks.common.loaded_run import LoadedRun
+from ecdm_jax.tasks.editing.canvas import canvas_size
 from ecdm_jax.tasks.editing.editor import Editor, carry_detail
 from ecdm_jax.tasks.editing.ties import Ties
 from ecdm_jax.tasks.editing.windows import subject_places
@@ -284,6 +286,14 @@ def test_an_edit_reads_a_wide_picture_where_its_subject_is(ecdm, left):
     canvas.paste(toy.picture("blue", 0), (left, 0))
     (place,) = subject_places(ecdm._trained, [canvas.resize((360, 120))])
     assert place * 24 == pytest.approx(left, abs=1.6)
+
+
+@pytest.mark.parametrize(("side", "expected"), [(64, [64, 80, 112, 192]), (512, [512, 704, 896, 1536])])
+def test_a_canvas_keeps_the_shape_and_has_its_middle_square_on_whole_cells(side, expected):
+    trained = SimpleNamespace(size=(side, side), backbone=SimpleNamespace(stride=8))
+    shapes = (3000, 3000), (3024, 4032), (1080, 1920), (100, 1000)
+    assert [canvas_size(trained, *shape) for shape in shapes] == [(side, long) for long in expected]
+    assert {(canvas_size(trained, rows, 100)[0] - side) % 16 for rows in range(100, 300)} == {0}
 
 
 def test_an_edit_leaves_the_pixels_that_it_does_not_touch():

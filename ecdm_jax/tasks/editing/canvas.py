@@ -1,5 +1,6 @@
 """Between a picture of any size and the size at which the model works on it."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -18,10 +19,13 @@ MOSTLY_VISIBLE = 0.25  # a latent cell with less than this share under the mask 
 
 
 def canvas_size(trained: LoadedRun, rows: int, columns: int) -> tuple[int, int]:
-    """The training size on the short side. The long side follows in eighths, so that few shapes are compiled."""
-    short, stride = min(trained.size), trained.backbone.stride
-    ratio = round(8 * min(max(rows, columns) / min(rows, columns), LONGEST)) / 8
-    long = round(short * ratio / stride) * stride
+    """The training size on the short side. The long side follows in steps of an eighth, so few shapes are compiled.
+
+    A step is an even number of latent cells, so that the square in the middle lies on whole cells.
+    """
+    short, pair = min(trained.size), 2 * trained.backbone.stride
+    step, ratio = pair * math.ceil(short / 8 / pair), min(max(rows, columns) / min(rows, columns), LONGEST)
+    long = short + step * round((ratio - 1) * short / step)
     return (long, short) if rows > columns else (short, long)
 
 
