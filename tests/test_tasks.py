@@ -1,7 +1,7 @@
 """Each job's promises, on a toy run. tests/end_to_end checks the quality of the pictures."""
 
 import json
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -290,7 +290,7 @@ def test_an_edit_reads_a_wide_picture_where_its_subject_is(ecdm, left):
 
 @pytest.mark.parametrize(("side", "expected"), [(64, [64, 80, 112, 192]), (512, [512, 704, 896, 1536])])
 def test_a_canvas_keeps_the_shape_and_has_its_middle_square_on_whole_cells(side, expected):
-    trained = SimpleNamespace(size=(side, side), backbone=SimpleNamespace(stride=8))
+    trained = Mock(LoadedRun, size=(side, side), backbone=Mock(stride=8))
     shapes = (3000, 3000), (3024, 4032), (1080, 1920), (100, 1000)
     assert [canvas_size(trained, *shape) for shape in shapes] == [(side, long) for long in expected]
     assert {(canvas_size(trained, rows, 100)[0] - side) % 16 for rows in range(100, 300)} == {0}
