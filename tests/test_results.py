@@ -1,5 +1,6 @@
 """Results in Python: shown, converted and saved."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from PIL import Image
 
 import ecdm_jax
 from ecdm_jax import ECDM, Audit, InputError, Reader
+from ecdm_jax.readers.results import Disagreement
 
 TOP = Image.fromarray(np.arange(144).reshape(12, 12) < 72)
 
@@ -47,6 +49,12 @@ def test_results_become_json_a_frame_and_html(hostile_run):
     page = results._repr_html_()
     assert (page.count("data:image"), "Unlikely for the class: red top" in page, light in page) == (2, True, False)
     assert warm not in ECDM.load(hostile_run).concepts(warm)._repr_html_()
+
+
+def test_a_concept_that_is_unlikely_to_be_missing_is_not_named_as_present(ecdm):
+    (result,) = ecdm.debug(toy.picture("red", 1), "cold")
+    pairs = [Disagreement("red top", 0.9, 0.02), Disagreement("blue top", 0.1, 0.95)]
+    assert "red top, no blue top." in dataclasses.replace(result, disagreements=pairs)._repr_html_()
 
 
 def test_an_audit_in_memory_is_saved_and_loads_without_its_tables(ecdm, tmp_path, never_abstains):

@@ -52,4 +52,4 @@ with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         page.get_by_role("button", name="Correct it").click()
         wait_for_picture(page, "corrected")
         page.wait_for_timeout(1000)
-        page.screenshot(path=folder / "page.png", full_page=True, clip={"x": 100, "y": 0, "width": 1000, "height": 820})
+        page.screenshot(path=folder / "page.png", full_page=True, clip={"x": 100, "y": 0, "width": 1000, "height": 775})

@@ -69,7 +69,7 @@ def _card(result: Result) -> dict[str, Any]:
     elif isinstance(result, Interpretation) and result.abstained:
         values, note = {}, f"Not read: it is {result.abstained}."
     elif isinstance(result, Diagnosis) and result.wrong:
-        marked, note = result.wrong, f"Unlikely for the class: {', '.join(result.wrong)}."
+        marked, note = result.wrong, sentences.unlikely(result)
     telling = sorted(values, key=lambda name: (name not in marked, -values[name]))[:MOST_CONCEPTS]
     return {
         "title": result.class_name or "",

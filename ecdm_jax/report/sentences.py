@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from ecdm_jax.audit.readings import SetAside
 from ecdm_jax.audit.results import Audit, Discovery, Rate
+from ecdm_jax.readers.results import Diagnosis
 from ecdm_jax.tasks.results import Intervention
 
 GROUPINGS = {"folder": ", grouped by sub-folder", "none": ""}
@@ -234,3 +235,8 @@ def _change(audit: Audit, rates: list[Rate]) -> str:
 
 def _rate_of(audit: Audit, class_name: str | None, concept: str | None) -> Rate | None:
     return next((rate for rate in audit.rates if (rate.class_name, rate.concept) == (class_name, concept)), None)
+
+
+def unlikely(result: Diagnosis) -> str:
+    looks = [name if result.concepts[name] > 0.5 else f"no {name}" for name in result.wrong]
+    return f"Unlikely for the class: {', '.join(looks) or 'nothing'}."

@@ -11,7 +11,7 @@ from ecdm_jax.errors import InputError
 from ecdm_jax.model import ECDM
 from ecdm_jax.readers.results import CANNOT_JUDGE
 from ecdm_jax.report.heat import overlays
-from ecdm_jax.report.sentences import edit_outcome
+from ecdm_jax.report.sentences import edit_outcome, unlikely
 from ecdm_jax.serve.files import Files, Upload
 
 Pinned = dict[str, float]  # the concepts that the user has set, the oldest first
@@ -59,7 +59,7 @@ class Actions:
             return [], f"This image was not read, because it is {result.abstained}."
         if not result.judged:
             return rows, CANNOT_JUDGE
-        return rows, f"Unlikely for the class: {', '.join(result.wrong) or 'nothing'}."
+        return rows, unlikely(result)
 
     def heat_maps(self, upload: Upload, class_name: str | None) -> list[tuple[Image.Image, str]]:
         return overlays(self.model.debug(upload.image, class_name, heat_maps=True)[0])
