@@ -180,6 +180,7 @@ def test_with_no_run_the_page_audits_a_folder_and_leaves_nothing_behind(browser,
                 assert list(scratch.glob("ecdm-serve-*/**/*.png"))
         finally:
             server.terminate()
+            server.communicate()  # it may still print, so the pipe stays open until it ends
     assert (server.returncode, list(scratch.glob("ecdm-serve-*"))) == (0, [])
 
 
