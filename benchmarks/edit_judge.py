@@ -1,12 +1,10 @@
 """A judge of edits that shares nothing with a run without DINOv2: a probe on DINOv2, fitted to other pictures."""
 
 import numpy as np
-from PIL import Image
 from setups import Setup
 
 from ecdm_jax.config.reading import DINOV2
 from ecdm_jax.data.dataset import Pictures
-from ecdm_jax.data.images import fit
 from ecdm_jax.encoders.cache import flatten, normalised, picture_features
 from ecdm_jax.encoders.opening import open_encoder
 from ecdm_jax.readers.probe import Probe
@@ -19,7 +17,7 @@ class EditJudge:
         """The run's reader was fitted to the first training pictures, so this takes the last."""
         rows = setup.data.rows("train")[setup.config.calibration.probe_images :][-FITTED:]
         labels, self.encoder = setup.data.labels_of(rows), open_encoder(DINOV2)
-        pictures = [Image.fromarray(fit(image, setup.trained.size)) for image in setup.images(rows)]
+        pictures = setup.images_at_run_size(rows)
         self.probe, _ = Probe.fit(flatten(picture_features([self.encoder], pictures)), labels)
         self.rates = labels.values.mean(0)
 

@@ -12,8 +12,7 @@ from measuring import report
 from PIL import Image
 from setups import Setup
 
-from ecdm_jax import ECDM
-from ecdm_jax.data.images import fit, to_image, to_values
+from ecdm_jax.data.images import to_image, to_values
 from ecdm_jax.evaluation.edits import Relations, edit_outcomes, edited_by_prompt
 
 EACH, POOL = 8, 200  # edits of an attribute in each direction; test pictures to choose them from
@@ -25,7 +24,7 @@ class Edits:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.judge, self.relations = setup, EditJudge(setup), Relations.of(setup.data)
         rows, self.names = setup.data.rows("test")[:POOL], setup.data.vocabulary.concepts
-        pool = [Image.fromarray(fit(image, setup.trained.size)) for image in setup.images(rows)]
+        pool = setup.images_at_run_size(rows)
         labels, rng = setup.data.labels.values[rows] > 0.5, np.random.default_rng(0)
         scores, embeddings = self.judge(pool)
         right = (scores > 0.5) == labels
@@ -55,8 +54,8 @@ class Edits:
         report(name, edits=len(made), **means, identity=(embeddings * self.embeddings).sum(1).mean(), each=each, **more)
         return takes
 
-    def default(self, model: ECDM) -> None:
-        start = time.perf_counter()
+    def default(self) -> None:
+        model, start = self.setup.model, time.perf_counter()
         results = model.intervene(self.pictures, settings=self.wishes)
         seconds, made = time.perf_counter() - start, [result.image for result in results]
         takes, said = self.score("default", made, seconds=seconds), np.array([x.succeeded for x in results])
@@ -87,6 +86,6 @@ if __name__ == "__main__":
     parser.add_argument("--baselines", action="store_true")
     arguments = parser.parse_args()
     edits = Edits(Setup(arguments.setup))
-    edits.default(edits.setup.model)
+    edits.default()
     if arguments.baselines:
         edits.baselines()

@@ -32,9 +32,8 @@ def miniature() -> None:
     ours, empty, half = told.rows(slice(1)), told.rows(slice(1, 2)), told.context.shape[-1] // 2
     second = np.concatenate([ours.context[..., :half], empty.context[..., half:]], axis=-1)
     variants = ours, empty, ours.replace(pooled=empty.pooled), ours.replace(context=second)
-    whole, *others = (
-        jax.jit(lambda u, x: u(latents, jax.numpy.full(8, 800), x))(backbone.unet, each) for each in variants
-    )
+    predict = jax.jit(lambda unet, told: unet(latents, jax.numpy.full(8, 800), told))
+    whole, *others = (predict(backbone.unet, each) for each in variants)
     prompt, pooled, second = (np.linalg.norm(each - whole) for each in others)
     report(
         "the effect of a part of the prompt, over the whole's", pooled=pooled / prompt, second_encoder=second / prompt

@@ -23,6 +23,7 @@ from ecdm_jax.config import CUB, ENCODERS, Calibration, CelebAHQ, Config, Folder
 from ecdm_jax.config.reading import SIGLIP
 from ecdm_jax.data.celeba_hq import PAPER_ATTRIBUTES
 from ecdm_jax.data.dataset import Dataset, open_picture
+from ecdm_jax.data.images import fit
 from ecdm_jax.data.sources import load_dataset
 from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.runtime.storage import cached
@@ -87,6 +88,9 @@ class Setup:
 
     def images(self, rows: np.ndarray) -> list[Image.Image]:
         return [open_picture(self.data.pictures[row]) for row in rows]
+
+    def images_at_run_size(self, rows: np.ndarray) -> list[Image.Image]:
+        return [Image.fromarray(fit(image, self.trained.size)) for image in self.images(rows)]
 
 
 def _write_faces(folder: Path) -> None:

@@ -10,7 +10,6 @@ from setups import Setup
 
 from ecdm_jax.evaluation.estimates import agreement, rate
 from ecdm_jax.evaluation.jobs import mean_auroc
-from ecdm_jax.training.labelling import labelled_dataset
 
 IMAGES = 384
 
@@ -18,7 +17,7 @@ IMAGES = 384
 def main() -> None:
     labelled, unlabelled = Setup("faces"), Setup("unlabelled-faces")
     rows = labelled.data.rows("test")[:IMAGES]
-    asked, guessed = labelled.data.labels_of(rows), labelled_dataset(unlabelled.config.data)
+    asked, guessed = labelled.data.labels_of(rows), unlabelled.data
     place = {picture.name: row for row, picture in enumerate(guessed.pictures)}
     soft = guessed.labels.values[[place[labelled.data.pictures[row].name] for row in rows]]
     report("the model's labels", accuracy=rate(agreement(soft, asked))[:3], auroc=mean_auroc(soft, asked))

@@ -5,6 +5,7 @@ from PIL import Image
 
 from ecdm_jax.data.images import fit, read_image, resample
 from ecdm_jax.readers.results import Diagnosis, Interpretation
+from ecdm_jax.report.sentences import as_read
 
 SIDE, MOST = 256, 12
 GLOW = np.array([255, 70, 0])
@@ -22,4 +23,4 @@ def overlays(result: Interpretation) -> list[tuple[Image.Image, str]]:
         share = 0.8 * resample(heat.clip(0)[..., None] / max(heat.max(), 1e-12), (SIDE, SIDE)).clip(0, 1)
         return Image.fromarray(((1 - share) * faded + share * GLOW).astype(np.uint8))
 
-    return [(overlay(maps[name]), name if result.concepts[name] > 0.5 else f"no {name}") for name in names[:MOST]]
+    return [(overlay(maps[name]), as_read(result, name)) for name in names[:MOST]]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ecdm_jax.audit.readings import SetAside
 from ecdm_jax.audit.results import Audit, Discovery, Rate
-from ecdm_jax.readers.results import Diagnosis
+from ecdm_jax.readers.results import Diagnosis, Interpretation
 from ecdm_jax.tasks.results import Intervention
 
 GROUPINGS = {"folder": ", grouped by sub-folder", "none": ""}
@@ -237,6 +237,9 @@ def _rate_of(audit: Audit, class_name: str | None, concept: str | None) -> Rate 
     return next((rate for rate in audit.rates if (rate.class_name, rate.concept) == (class_name, concept)), None)
 
 
+def as_read(result: Interpretation, concept: str) -> str:
+    return concept if result.concepts[concept] > 0.5 else f"no {concept}"
+
+
 def unlikely(result: Diagnosis) -> str:
-    looks = [name if result.concepts[name] > 0.5 else f"no {name}" for name in result.wrong]
-    return f"Unlikely for the class: {', '.join(looks) or 'nothing'}."
+    return f"Unlikely for the class: {', '.join(as_read(result, name) for name in result.wrong) or 'nothing'}."

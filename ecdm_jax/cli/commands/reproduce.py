@@ -21,6 +21,7 @@ from ecdm_jax.cli.loading import out_folder
 from ecdm_jax.config import Config
 from ecdm_jax.errors import InputError, first_line
 from ecdm_jax.report.reproduction import Step, write_report
+from ecdm_jax.report.results import REPORT
 from ecdm_jax.runtime.outputs import check_folder, png_bytes
 from ecdm_jax.runtime.runs import Run
 from ecdm_jax.runtime.storage import write_bytes
@@ -109,4 +110,4 @@ def _use(steps: Steps, stored: Run) -> None:
 
 
 def _results(out: Path, command: str) -> list[dict[str, Any]]:
-    return json.loads((out / command / "report" / f"{command}.json").read_bytes())["results"]
+    return json.loads((out / command / REPORT / f"{command}.json").read_bytes())["results"]
