@@ -147,7 +147,8 @@ def test_a_failed_call_of_a_function_loses_nothing(siglip, reads_patches, tmp_pa
     out = failure.value.__notes__[0].split("'")[1]
     (tmp_path / "mended").touch()
     result = reader.audit(draw, **options, out=out)
-    assert (sorted(asked), [rate.observed for rate in result.rates]) == (list(range(100, 110)), [1, 0, 0, 0, 1, 0])
+    assert asked == [*range(105, 110), *range(100, 105)]  # seeds follow the sorted prompts
+    assert [rate.observed for rate in result.rates] == [1, 0, 0, 0, 1, 0]
     assert reader.audit(draw, **options, adherence=True).as_asked[0].all == 1
     with pytest.raises(InputError, match="already holds pictures from the function draw"):
         reader.audit(lambda prompts, seeds: [], **options, out=out)

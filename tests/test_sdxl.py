@@ -119,7 +119,8 @@ def test_an_embedding_has_a_half_for_each_encoder(toy_sdxl, tmp_path):
 def test_every_job_runs_on_sdxl(toy_config, toy_sdxl, ecdm, tmp_path, never_abstains, monkeypatch):
     model = ECDM.load(train(replace(toy_config, backbone=str(toy_sdxl), steps=30), tmp_path / "run").folder)
     red, blue = (model._trained.model.conditioning(jnp.eye(5)[k : k + 1]) for k in (2, 0))
-    assert min(jnp.abs(red.pooled - blue.pooled).max(), jnp.abs(red.context - blue.context).max()) > 1e-4
+    assert jnp.abs(red.context - blue.context).max() > 1e-3
+    assert jnp.abs(red.pooled - blue.pooled).max() > 1e-4
     tile, top = toy.picture("red", 1), Image.fromarray(np.arange(144).reshape(12, 12) < 72)
     assert model.generate("warm")[0].image.size == tile.size
     assert model.interpret(tile)[0].concepts["red top"] > 0.5
