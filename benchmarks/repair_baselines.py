@@ -1,22 +1,32 @@
-"""What `repair` is compared with: a plain LoRA on right pictures."""
+"""What `repair` is compared with: a plain LoRA on right images, and UCE's debiasing loop."""
 
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
+from ecdm_jax import Reader
+from ecdm_jax.config import Model
+from ecdm_jax.config.data import concept_prompt
 from ecdm_jax.config.training import Budget
 from ecdm_jax.data.datasets import sketchbirds
 from ecdm_jax.data.pictures.images import to_values
 from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.repair.closed_form import closed_form_lora
 from ecdm_jax.repair.job import Job
 from ecdm_jax.repair.lora import initial_lora, scaled
+from ecdm_jax.repair.other_prompts import HELD
 from ecdm_jax.runtime.runs import TrainingFolder
+from ecdm_jax.runtime.storage import write_bytes
+from ecdm_jax.tasks.inspected import InspectedModel
 from ecdm_jax.training.loop import optimise
 from ecdm_jax.training.step import Problem
 from ecdm_jax.weights.lora import LoraParams
 
 RIGHT_PICTURES = 16  # of each class, for the plain LoRA
+UCE_PICTURES, UCE_ROUNDS, UCE_TOLERANCE, UCE_STEP = 10, 30, 0.05, 0.3
 
 
 def plain_lora(job: Job, folder: Path) -> LoraParams:
@@ -43,3 +53,38 @@ def plain_lora(job: Job, folder: Path) -> LoraParams:
     folder.mkdir(parents=True, exist_ok=True)
     budget = Budget(config.steps, size, 1, config.steps, 0, False, config.optimiser)
     return scaled(optimise(TrainingFolder(folder, budget), problem))
+
+
+def uce_lora(
+    reader: Reader, model: str, requests: dict[str, dict[str, float]], keep: Sequence[str], path: Path
+) -> Path:
+    """Draw a few images of each prompt, read them, move its keys and values towards what is lacking, and go on.
+
+    It has a repair's reader, and preserves the prompts that a repair holds (Gandikota et al., 2024).
+    """
+    if path.exists():
+        return path
+    inspected, prompts = InspectedModel.open(Model(model), None, None), list(requests)
+    backbone, sampler = inspected.backbone, inspected.sampler(0)
+    own, preserved = backbone.embed(prompts), backbone.embed(["", *keep, *HELD.around(prompts, backbone.tokenize.fits)])
+    wanted, unsettled, edited = own.copy(), prompts, sampler
+    for turn in range(UCE_ROUNDS):
+        for prompt in list(unsettled):
+            seen = reader.read(
+                edited.draw([prompt] * UCE_PICTURES, range(turn * UCE_PICTURES, (turn + 1) * UCE_PICTURES))
+            )
+            lacking = {
+                x: share - np.mean([each.concepts[x] > 0.5 for each in seen]) for x, share in requests[prompt].items()
+            }
+            if max(map(abs, lacking.values())) < UCE_TOLERANCE:
+                unsettled = [other for other in unsettled if other != prompt]
+                continue
+            row = prompts.index(prompt)
+            for name, gap in lacking.items():
+                wanted[row] += UCE_STEP * gap * (backbone.embed([concept_prompt(prompt, name)])[0] - own[row])
+        lora = closed_form_lora(backbone.unet, own, wanted, preserved, hold_weight=1.0)
+        edited = dataclasses.replace(sampler, backbone=backbone.with_lora(lora))
+        if not unsettled:
+            break
+    write_bytes(path, backbone.lora_file(lora, inspected.title, {}))
+    return path

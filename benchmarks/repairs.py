@@ -73,7 +73,7 @@ def job_of(setup: Setup, model: str | None, audit: Audit | None, **options: Any)
     """Only its LoRA is trained: the judge takes the place of its proof."""
     trained = setup.trained
     inspected, given = trained.inspected(model, trained.sampling()), RepairOptions(count=COUNT, seed=2, **options)
-    return Job.of(trained.prior, inspected, trained.auditor(inspected), audit, given, RepairConfig())
+    return Job.of(inspected, trained.auditor(inspected), list, trained.prior, audit, given, RepairConfig())
 
 
 def exported(name: str, job: Job, method: Callable[[Job, Path], LoraParams]) -> Path:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ecdm_jax.api.check import check
     from ecdm_jax.api.ecbm import ECBM
     from ecdm_jax.api.ecdm import ECDM
+    from ecdm_jax.api.generate import generate
     from ecdm_jax.api.reader import Reader
     from ecdm_jax.api.train import train
     from ecdm_jax.encoders.inception_file import fetch_inception
@@ -30,6 +31,7 @@ __all__ = [
     "check",
     "convert",
     "fetch_inception",
+    "generate",
     "save_junit",
     "show_progress",
     "train",
@@ -43,6 +45,7 @@ _HOMES = {
     "check": "ecdm_jax.api.check",
     "convert": "ecdm_jax.weights.pickles",
     "fetch_inception": "ecdm_jax.encoders.inception_file",
+    "generate": "ecdm_jax.api.generate",
     "save_junit": "ecdm_jax.api.audit",
     "show_progress": "ecdm_jax.runtime.progress",
     "train": "ecdm_jax.api.train",

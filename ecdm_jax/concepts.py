@@ -89,6 +89,12 @@ class Vocabulary:
         return [[self.concepts.index(name) for name in group] for group in self.groups]
 
     @property
+    def traits(self) -> list[list[int]]:
+        """The groups, and each other concept on its own."""
+        grouped = {k for group in self.group_indices for k in group}
+        return [*self.group_indices, *([k] for k in range(len(self.concepts)) if k not in grouped)]
+
+    @property
     def families(self) -> list[list[int]]:
         """Concepts that a person corrects together: a group, or CUB's values of one attribute, such as wing colour."""
         names = {name: alias.partition("::")[0] for alias, name in self.aliases if "::" in alias}

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from ecdm_jax.config import Config, ECBMConfig, Folder
+from ecdm_jax.config import Config, ECBMConfig
+from ecdm_jax.config.data import WithWords
 from ecdm_jax.data.datasets.diagnosis import DataReport, unreadable
 from ecdm_jax.data.datasets.sources import load_dataset
 
@@ -16,7 +17,7 @@ def check(config: Config | ECBMConfig, *, device: bool = False) -> tuple[DataRep
     It loads a network only to label images from words, or for those steps.
     """
     dataset = load_dataset(config.data)
-    if isinstance(config.data, Folder) and config.data.concept and not unreadable(dataset):
+    if isinstance(config.data, WithWords) and config.data.concept and not unreadable(dataset):
         from ecdm_jax.training.labelling import labelled_dataset
 
         dataset = labelled_dataset(config.data)

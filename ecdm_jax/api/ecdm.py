@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import ecdm_jax.report.presenters  # noqa: F401 - registers how results are shown and saved
+from ecdm_jax.api.repair import run_repair
+from ecdm_jax.api.sides import sides_of
 from ecdm_jax.audit.audit import Audit
-from ecdm_jax.audit.auditor import Auditable
-from ecdm_jax.audit.functions import Draw, Function, scratch_folder
+from ecdm_jax.audit.functions import Draw
 from ecdm_jax.config import Model, RepairConfig
 from ecdm_jax.config.auditing import ModelAuditOptions, RepairOptions
 from ecdm_jax.config.jobs import (
@@ -30,10 +31,8 @@ from ecdm_jax.data.pictures.listing import list_images
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.results import Diagnosis, Interpretation, Result
 from ecdm_jax.repair.checks import require_same_spaces
-from ecdm_jax.repair.job import Job, audited_model, audited_sampling, with_audit_prompts
+from ecdm_jax.repair.job import Job, as_audited
 from ecdm_jax.repair.results import Repair
-from ecdm_jax.repair.run import repair
-from ecdm_jax.repair.targets import faults_of
 from ecdm_jax.report import audits, corrections
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.presentable import Results
@@ -193,21 +192,13 @@ class ECDM:
             raise InputError("`images` audits images that exist: leave out the `model`, its LoRAs and its embeddings.")
         sampling = trained.sampling(given)
         inspected = trained.inspected(None if callable(model) else model, sampling, given)
-
-        def function(draw: Draw, seed: int) -> Function:
-            return Function(draw, seed, trained.options.batch_size or 1)
-
-        ours: Auditable = function(model, given.seed) if callable(model) else inspected.seeded(given.seed)
-        if given.images is not None:
-            ours = Path(given.images)
-        theirs: Auditable | None = None
-        their_seed = given.seed if given.against_seed is None else given.against_seed
-        if callable(draw := given.against or given.against_images):
-            theirs = function(draw, their_seed)
-        elif given.against is not None:
-            theirs = trained.inspected(given.against, sampling, given).seeded(their_seed)
-        elif given.against_images is not None:
-            theirs = Path(given.against_images)
+        audited = model if callable(model) else inspected
+        ours, theirs = sides_of(
+            audited if given.images is None else Path(given.images),
+            given,
+            lambda other: trained.inspected(other, sampling, given),
+            trained.options.batch_size,
+        )
         audit = trained.auditor(inspected, given).audit(ours, theirs, given, None if out is None else Path(out))
         if out is not None:
             hosts.on_first(lambda: audits.write_with_corrections(audit, Path(out), self.intervene))
@@ -228,30 +219,25 @@ class ECDM:
             audit: An audit, or its folder.
             model: The model to repair. By default, the audit's.
             config: How the LoRA is trained.
-            out: A folder for all that the command writes. The same call then resumes. By default, the LoRA goes into
-                a new one in the cache.
+            out: A folder for all that the command writes. The same call then resumes. By default, a new one
+                under outputs/.
         """
         given, trained = RepairOptions(**options), self._trained
-        audited = Audit.load(audit) if isinstance(audit, str | Path) else audit
-        sampling = trained.sampling(given)
-        if audited:
-            if given.settings or given.prompt is not None:
-                raise InputError("Give an audit, or shares with `settings` and `prompt`, but not both.")
-            if not faults_of(audited):
-                return Repair()
-            model, given = model or audited_model(audited), with_audit_prompts(given, audited)
-            sampling = audited_sampling(audited, given) or sampling
-        inspected = trained.inspected(model, sampling, given)
-        auditor = trained.auditor(inspected, CALIBRATED)
-        job = Job.of(trained.prior, inspected, auditor, audited, given, config or RepairConfig())
-        if not job.targets:
-            return Repair()
-        subject = Instruction().text(trained.config.data.prompt_template)
-        require_same_spaces(trained.generator, subject, inspected.backbone)
-        result = repair(job, Path(out or scratch_folder()))
-        if out is not None:
-            hosts.on_first(lambda: result.save(out))
-        return result
+
+        def job_for(repaired: Model, audited: Audit | None) -> Job:
+            inspected = as_audited(trained.inspected(repaired, trained.sampling()), audited, given)
+            auditor, subject = (
+                trained.auditor(inspected, CALIBRATED),
+                Instruction().text(trained.config.data.prompt_template),
+            )
+            job = Job.of(
+                inspected, auditor, lambda: trained.encoders, trained.prior, audited, given, config or RepairConfig()
+            )
+            if job.targets:
+                require_same_spaces(trained.generator, subject, inspected.backbone)
+            return job
+
+        return run_repair(job_for, audit, model, given, out)
 
     def evaluate(self, out: str | Path, **options: Any) -> dict[str, Any]:
         """Score the run on its test split, with `EvaluateOptions`. Writes the report, and returns its JSON."""

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from ecdm_jax.config import Config, ECBMConfig
+from ecdm_jax.config import Config, Drawn, ECBMConfig
 from ecdm_jax.data.datasets.dataset import Dataset
 from ecdm_jax.ecbm.training import ECBMRecipe
 from ecdm_jax.runtime.runs import Run
+from ecdm_jax.tasks.drawing_data import with_drawn_images
 from ecdm_jax.training.ecdm import ECDMRecipe
 from ecdm_jax.training.recipe import Recipe
-from ecdm_jax.training.train import train_run
+from ecdm_jax.training.train import require_trainable, train_run
 
 
 def train(config: Config | ECBMConfig, out: str | Path, *, init_from: str | Path | None = None) -> Run:
@@ -27,7 +28,11 @@ def train(config: Config | ECBMConfig, out: str | Path, *, init_from: str | Path
         train(Config(data=Folder(path="photos")), "runs/mine")
         ```
     """
-    return train_run(recipe_for, config, Path(out), None if init_from is None else Run.open(init_from))
+    start = None if init_from is None else Run.open(init_from)
+    if isinstance(config, Config) and isinstance(config.data, Drawn):
+        require_trainable(config, Path(out))
+        config = with_drawn_images(config, config.data, Path(out))
+    return train_run(recipe_for, config, Path(out), start)
 
 
 def recipe_for(config: Config | ECBMConfig, dataset: Dataset) -> Recipe:

@@ -10,19 +10,20 @@ from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.criteria import Request
 from ecdm_jax.audit.drawn import SeededModel, model_pictures
 from ecdm_jax.audit.folders import NothingInCommon, as_known_classes, folder_pictures, other_pictures
-from ecdm_jax.audit.functions import Function, function_pictures, scratch_folder
+from ecdm_jax.audit.functions import Function, function_pictures
 from ecdm_jax.audit.grouping import NONE, Selection
 from ecdm_jax.audit.provenance import Provenance
 from ecdm_jax.audit.readings import Group, Plan
 from ecdm_jax.audit.rounds import SampleSize
 from ecdm_jax.audit.run import run_audit
 from ecdm_jax.audit.sources import Source, Sources
-from ecdm_jax.concepts import fold
 from ecdm_jax.config.auditing import AuditOptions
 from ecdm_jax.config.options import listed
+from ecdm_jax.data.tables.prompts import gather_prompts
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.interface import ConceptReader
+from ecdm_jax.runtime.outputs import new_output_folder
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +50,14 @@ class Auditor:
 
     def audit(self, pictures: Auditable, against: Auditable | None, options: AuditOptions, out: Path | None) -> Audit:
         request = Request.of(options)
+        prompts = gather_prompts(listed(options.prompts), options.prompt_file)
+        options = dataclasses.replace(options, prompts=prompts, prompt_file=None)
+        if prompts and isinstance(pictures, Path) and (against is None or isinstance(against, Path)):
+            raise InputError("`prompts` are for a model or a function to draw. A folder's images have their own.")
+        if prompts and self.known:
+            return dataclasses.replace(self, known=None).audit(pictures, against, options, out)
         if out is None and any(isinstance(each, Function) for each in (pictures, against)):
-            out = scratch_folder()
+            out = new_output_folder("audit")
         ours = self._audited(pictures, options, out)
         try:
             theirs = self._other(ours, against, options, out) if against else None
@@ -114,22 +121,19 @@ class Auditor:
         folder: str,
         out: Path | None,
     ) -> Source:
-        plan = self.plan(self._groups(generator, classes, options.adherence))
+        plan, by_prompt = self.plan(self._groups(classes, options)), options.adherence and not self.known
         if isinstance(generator, SeededModel):
-            return model_pictures(generator, plan, self.reader, size, folder)
+            return model_pictures(generator, plan, self.reader, size, folder, by_prompt)
         assert out, "a function's images always go to disk"
-        return function_pictures(generator, plan, self.reader, size, out, folder, options.adherence and not self.known)
+        return function_pictures(generator, plan, self.reader, size, out, folder, by_prompt)
 
-    def _groups(self, generator: Function | SeededModel, classes: list[str], adherence: bool) -> list[Group]:
-        if self.known and adherence and classes:
+    def _groups(self, classes: list[str], options: AuditOptions) -> list[Group]:
+        if self.known and options.adherence and classes:
             raise InputError("`adherence` asks for concepts, not classes: leave out `classes`.")
         if self.known:
-            return self.known.asking_for_each_concept() if adherence else self.known.groups(classes)
-        prompts = generator.prompts if isinstance(generator, Function) else ()
-        if classes or not prompts:
-            raise InputError("A function's classes are its prompts: give `prompts`, and leave out `classes`.")
-        spellings: dict[str, str] = {}
-        for prompt in prompts:
-            if (first := spellings.setdefault(fold(prompt), prompt)) != prompt:
-                raise InputError(f"The prompts {first!r} and {prompt!r} would be one class. Audit them separately.")
-        return [Group(prompt, prompt) for prompt in spellings.values()]
+            return self.known.asking_for_each_concept() if options.adherence else self.known.groups(classes)
+        if not options.prompts:
+            raise InputError("Say what to draw, with `prompts` or `prompt_file`. Each prompt is a class.")
+        if classes:
+            raise InputError("Each prompt is a class: give only the `prompts` to audit, and leave out `classes`.")
+        return [Group(prompt, prompt) for prompt in options.prompts]

@@ -59,6 +59,19 @@ def discover(siglip: ImageEncoder, ours: Readings, theirs: Readings | None, rest
     """`rest` are more images for each class to be set against. The strongest difference comes first."""
     classes = _readable(ours)
     searches = _searches(classes, _readable(theirs) if theirs else None, _members(rest))
+    return _search(siglip, searches, compared=bool(theirs), mirrors=not theirs and not rest and len(classes) == 2)
+
+
+def discover_changes(siglip: ImageEncoder, after: Sequence[Path], before: Sequence[Path]) -> list[Discovery]:
+    """Between images that were drawn in pairs, each from one prompt and one seed."""
+    ours, theirs = ([Member(Entry(file.name, file.name, 0), file) for file in side] for side in (after, before))
+    return _search(siglip, {None: [(ours, theirs)]} if len(ours) >= FEWEST_PAIRS else {}, compared=True, mirrors=False)
+
+
+def _search(
+    siglip: ImageEncoder, searches: dict[str | None, list[Stratum]], compared: bool, mirrors: bool
+) -> list[Discovery]:
+    """With `mirrors`, there are two classes, and what one lacks is told as what the other has."""
     if not searches:
         return []
     members = {
@@ -74,11 +87,13 @@ def discover(siglip: ImageEncoder, ours: Readings, theirs: Readings | None, rest
         first, second = map(np.concatenate, zip(*(pair_up(embedded(a), embedded(b)) for a, b in strata), strict=True))
         sides = [list(itertools.chain(*each)) for each in zip(*strata, strict=True)]
         told = {
-            (x.side, k) for x, discovery in found if theirs and not discovery.class_name for k in (x.phrase, *x.similar)
+            (x.side, k)
+            for x, discovery in found
+            if compared and not discovery.class_name
+            for k in (x.phrase, *x.similar)
         }
         for each in differences(first, second, texts, len(searches)):
-            mirrored = each.side < 0 and not theirs and not rest and len(classes) == 2  # the other class has it
-            if (each.side, each.phrase) not in told and not mirrored:
+            if (each.side, each.phrase) not in told and not (mirrors and each.side < 0):
                 scores = [embedded(side) @ (texts[each.phrase] - texts.mean(0)) for side in sides]
                 found.append((each, _discovery(each, name, sides[:: each.side], scores[:: each.side])))
     return [discovery for _, discovery in sorted(found, key=lambda pair: -pair[0].size)]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -10,8 +9,8 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import uniform_filter
 
-from ecdm_jax.audit.grouping import by_what_was_asked
-from ecdm_jax.audit.readings import Entry, Group, Plan
+from ecdm_jax.audit.grouping import asking_for_concepts
+from ecdm_jax.audit.readings import Entry, Plan
 from ecdm_jax.audit.rounds import SampleSize
 from ecdm_jax.audit.sources import Source, picture_name
 from ecdm_jax.audit.store import Store, joined
@@ -20,13 +19,12 @@ from ecdm_jax.data.pictures.images import Images, each_source, read_image
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.interface import ConceptReader
 from ecdm_jax.runtime.outputs import png_bytes
-from ecdm_jax.runtime.storage import cache_folder, digest, write_bytes
+from ecdm_jax.runtime.storage import digest, write_bytes
 
 log = logging.getLogger(__name__)
 
 Draw = Callable[[list[str], list[int]], Images]
 
-MOST_PICTURES = 1_000_000
 REDRAWN = 12  # images of each prompt of a finished audit. A change in a quarter of them shows in 97% of cases
 ROUNDING = 4  # of 255: the root mean square by which a GPU's images may differ from one batch to another
 PATCH, ROUNDING_IN_PATCH = 8, 24  # the same within any square of this side, so that a small mark shows
@@ -34,12 +32,11 @@ PATCH, ROUNDING_IN_PATCH = 8, 24  # the same within any square of this side, so 
 
 @dataclasses.dataclass(frozen=True)
 class Function:
-    """Seeds count up from `seed`, through the prompts in alphabetical order. With a run, the prompts are the run's."""
+    """Seeds count up from `seed`, through the prompts in alphabetical order."""
 
     draw: Draw
     seed: int
     batch_size: int
-    prompts: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name, lowest in (("seed", 0), ("batch_size", 1)):
@@ -47,18 +44,12 @@ class Function:
                 raise InputError(f"{name} is {value}, but must be at least {lowest}.")
 
 
-def scratch_folder() -> Path:
-    """For an audit of a function that was given no folder. Its images may have cost money, so they go to disk."""
-    return cache_folder() / "audits" / uuid.uuid4().hex[:12]
-
-
 def function_pictures(
     function: Function, base: Plan, reader: ConceptReader, size: SampleSize, out: Path, folder: str, adherence: bool
 ) -> Source:
     """`base` has a group for each prompt. With `adherence`, they give way to the concepts that the prompts name."""
     name, groups = f"the function {getattr(function.draw, '__name__', type(function.draw).__name__)}", base.groups
-    if len(groups) * size.count > MOST_PICTURES:
-        raise InputError(f"That makes {len(groups) * size.count:,} images, and the limit is {MOST_PICTURES:,}.")
+    size.require_within_limit(len(groups))
     entries, places = [], {prompt: i for i, prompt in enumerate(sorted(str(x.prompt) for x in groups))}
     for place, group in enumerate(groups):
         for number in range(size.count):
@@ -71,11 +62,7 @@ def function_pictures(
         base, source=name, entries=entries, keeps_pictures=True, in_rounds=size.in_rounds, from_function=True
     )
     if adherence:
-        ungrouped = [dataclasses.replace(entry, group=0) for entry in entries]
-        plan = by_what_was_asked(dataclasses.replace(plan, groups=[Group(None)], entries=ungrouped))
-        if plan.set_aside:
-            idle = next(entry.prompt for entry in entries if entry.name == plan.set_aside[0].image)
-            raise InputError(f"The prompt {idle!r} names none of the concepts, so its adherence cannot be tested.")
+        plan = asking_for_concepts(plan)
     generator = _SavingGenerator(function, plan, out)
     return Source(name, plan, reader, generator, require_unchanged=generator.require_unchanged)
 

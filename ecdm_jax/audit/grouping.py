@@ -104,6 +104,16 @@ def by_what_was_asked(plan: Plan) -> Plan:
     return dataclasses.replace(plan, groups=groups_asked, entries=entries, set_aside=set_aside)
 
 
+def asking_for_concepts(plan: Plan) -> Plan:
+    """For a generator: its prompts, which were the classes, give way to the concepts that they name."""
+    ungrouped = [dataclasses.replace(entry, group=0) for entry in plan.entries]
+    asking = by_what_was_asked(dataclasses.replace(plan, groups=[Group(None)], entries=ungrouped))
+    if asking.set_aside:
+        idle = next(entry.prompt for entry in plan.entries if entry.name == asking.set_aside[0].image)
+        raise InputError(f"The prompt {idle!r} names none of the concepts, so its adherence cannot be tested.")
+    return asking
+
+
 def class_names(base: Plan, samples: Samples, key: str) -> list[str | None]:
     """Each sample's class, in one spelling however the samples differ."""
     known = KnownClasses(base.vocabulary) if base.known_classes else None

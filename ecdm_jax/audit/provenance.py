@@ -16,8 +16,10 @@ class Provenance:
         variant: Its version of the method.
         caveats: The concepts that it cannot tell apart, each with the reason.
         encoders: With no run: the encoders that read them.
+        encoder_files: Where those are that the user named.
         subject: What they were said to be of.
         labels: The tables that the reader learned from.
+        label_files: Where they are.
         group_by: For a folder: what makes a class.
         model: The Stable Diffusion model that drew them.
         sampling: The sampler's settings.
@@ -32,8 +34,10 @@ class Provenance:
     variant: str = "default"
     caveats: dict[str, str] = dataclasses.field(default_factory=dict)
     encoders: list[str] | None = None
+    encoder_files: list[str] | None = None
     subject: str | None = None
     labels: list[str] | None = None
+    label_files: list[str] | None = None
     group_by: str | None = None
     model: Model | None = None
     sampling: Sampling | None = None
@@ -47,5 +51,5 @@ class Provenance:
         fields = dataclasses.asdict(self)
         fields |= fields.pop("sampling") or {}
         fields["size"] = self.size and list(self.size)
-        private = ("run_folder", "model", "caveats")
+        private = ("run_folder", "encoder_files", "label_files", "model", "caveats")
         return {name: value for name, value in fields.items() if value is not None and name not in private}

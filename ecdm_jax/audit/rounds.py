@@ -16,6 +16,7 @@ from ecdm_jax.readers.interface import ReaderSummary
 from ecdm_jax.readers.scoring import exact_interval
 
 MAX_COUNT = 256  # images of a class, by default
+MOST_PICTURES = 1_000_000  # of one side of an audit
 UNTESTED_COUNT = 32  # images of a class that cannot be decided, or of which nothing is expected
 
 
@@ -41,6 +42,15 @@ class SampleSize:
     @property
     def at_first(self) -> int:
         return min(self.count, ROUND) if self.in_rounds else self.count
+
+    def require_within_limit(self, prompts: int) -> None:
+        if (most := prompts * self.count) <= MOST_PICTURES:
+            return
+        cost = f"from {prompts * self.at_first:,} to {most:,}" if self.in_rounds else f"{most:,}"
+        raise InputError(
+            f"{prompts:,} prompts would take {cost} images, and the limit is {MOST_PICTURES:,}. "
+            f"Give fewer prompts, or a lower {'`max_count`' if self.in_rounds else '`count`'}."
+        )
 
     def index(self, place: int, places: int, number: int) -> int:
         """Of a prompt's image among all prompts'. In rounds it does not depend on `count`, which may be raised."""

@@ -73,7 +73,11 @@ def _with_files(provenance: Provenance, change: Callable[[str], str]) -> Provena
         embeddings=tuple(map(change, provenance.model.embeddings)),
     )
     return dataclasses.replace(
-        provenance, model=model, run_folder=provenance.run_folder and change(provenance.run_folder)
+        provenance,
+        model=model,
+        run_folder=provenance.run_folder and change(provenance.run_folder),
+        encoder_files=provenance.encoder_files and list(map(change, provenance.encoder_files)),
+        label_files=provenance.label_files and list(map(change, provenance.label_files)),
     )
 
 

@@ -12,6 +12,7 @@ class Family:
     text_width: int  # by which a single file or a LoRA is recognised
     base_models: Mapping[str, str]  # on the hub, by prediction type. Their configs give the latent scale and the size
     text_encoders: Mapping[str, tuple[str, ...]]  # each one's folder, and the prefixes of its keys in a single file
+    guidance: float = 7.5  # at which the published models are usually drawn
     clip_skip: int = 1  # the layer that the UNet reads, counted from the last
     final_norm: bool = True  # whether that layer's output is normalised
     original_lora_names: bool = False  # whether kohya's LoRAs number the UNet's blocks as a single file does
@@ -34,6 +35,7 @@ SDXL = Family(
     2048,
     {"epsilon": "stabilityai/stable-diffusion-xl-base-1.0"},
     {"text_encoder": ("conditioner.embedders.0.",), "text_encoder_2": ("conditioner.embedders.1.",)},
+    guidance=5.0,
     clip_skip=2,
     final_norm=False,
     original_lora_names=True,

@@ -23,6 +23,7 @@ from ecdm_jax.backbone.prompts import Added, Tokenizer
 from ecdm_jax.backbone.source import ModelSource
 from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.backbone.vae import VAE
+from ecdm_jax.config import Sampling
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import devices, hosts
 from ecdm_jax.runtime.batching import in_batches, in_threads
@@ -112,6 +113,12 @@ class Backbone:
             "prediction_type": self.source.prediction_type,
             "clip_skip": self.clip_skip,
         }
+
+    @property
+    def usual_sampling(self) -> Sampling:
+        """With its family's guidance. A model of another size, such as a miniature, takes a gentle one."""
+        is_published = self.unet_network["cross_attention_dim"] == self.family.text_width
+        return Sampling(guidance=self.family.guidance) if is_published else Sampling()
 
     @property
     def stride(self) -> int:

@@ -16,6 +16,8 @@ from ecdm_jax.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
 
+SHORTEST_PIECES = 2.5  # letters, on average, of a word that a tokenizer knows
+
 Added = Mapping[str, Float[np.ndarray, "_vectors width"]]  # a word may stand for several vectors
 
 
@@ -45,6 +47,15 @@ class Tokenizer:
             self._warned |= new
         ids = np.stack([each.input_ids for each in tokens], axis=1)
         return np.where(ids < self._first_added, ids, ids - self._first_added + self._vocabulary_sizes).astype(np.int32)
+
+    def fits(self, prompt: str) -> bool:
+        return len(self._inner[0].tokenize(prompt)) + 2 <= self.length
+
+    def unknown_words(self, text: str) -> list[str]:
+        """Those that it can only spell out in scraps. It has a piece for every letter, so it refuses none."""
+        added = {word.casefold() for word in self._spellings}
+        words = [word for word in re.findall(r"[^\W\d]{3,}", text) if word.casefold() not in added]
+        return [word for word in words if len(self._inner[0].tokenize(word)) > max(len(word) / SHORTEST_PIECES, 1)]
 
 
 def _load(folder: Path) -> Any:

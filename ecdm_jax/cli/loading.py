@@ -43,6 +43,11 @@ class RunArguments(LoadOptions):
             run.config.sampling.overridden(job.steps, job.guidance, given.get("eta"), given.get("sampler"))
         return run
 
+    def require_only(self, *usable: str, instead: str) -> None:
+        """For a command that works with no run. `instead` says what does so."""
+        if unused := changed(self).keys() - set(usable):
+            raise needs_run(min(unused), instead)
+
     def open(self, run: Run) -> Any:
         """As an `ECDM` or an `ECBM`."""
         kind = ecdm_jax.ECDM if run.config.kind == "ecdm" else ecdm_jax.ECBM
@@ -91,6 +96,10 @@ class HostArguments:
                 hosts.wait()
 
 
+def needs_run(name: str, instead: str) -> InputError:
+    return InputError(f"`{name}` needs a run, and {instead} without one. Leave one of them out.")
+
+
 def has_words(words: WordOptions) -> bool:
     """Whether the command was given words in place of a run."""
     if changed(words).keys() == {"subject"}:
@@ -98,14 +107,16 @@ def has_words(words: WordOptions) -> bool:
     return bool(changed(words))
 
 
-def open_reader(words: WordOptions, run: RunArguments, for_a_run: Sequence[str]) -> "ecdm_jax.Reader":
-    """`for_a_run` are the command's other options that were given, and need a run."""
-    named_by = next(iter(changed(words)), "discover")
+def reader_options(words: WordOptions, run: RunArguments, *usable: str, otherwise: str = "discover") -> dict[str, Any]:
+    """What `Reader` takes. `usable` are the run's other options that the command uses without one.
+
+    With no words, the option `otherwise` is the reason that no run is used.
+    """
+    named_by = next(iter(changed(words)), otherwise)
     if run.run:
         raise InputError(f"`{named_by}` and --run are two ways to name the concepts. Give only one of them.")
-    if unused := [*for_a_run, *(changed(run).keys() - names_of(EncoderOptions))]:
-        raise InputError(f"`{min(unused)}` needs a run, and `{named_by}` reads without one. Leave one of them out.")
-    return ecdm_jax.Reader(**vars(words), encoders=run.encoders, precision=run.precision)
+    run.require_only(*names_of(EncoderOptions), *usable, instead=f"`{named_by}` reads")
+    return changed(words) | {name: x for name, x in changed(run).items() if name in names_of(EncoderOptions)}
 
 
 def readable(sources: Sequence[Any]) -> tuple[list[Any], int]:

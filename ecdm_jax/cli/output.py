@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from ecdm_jax.cli import tables
 from ecdm_jax.config.options import Flag
 from ecdm_jax.report import results as reports
-from ecdm_jax.runtime.outputs import check_folder
+from ecdm_jax.runtime.outputs import OUTPUTS, check_folder
 
 UNDECIDED = 3  # 2 is for bad input
 
@@ -41,7 +41,7 @@ class Output(Printing):
 
     def folder(self, command: str, is_written: bool = True) -> Path:
         """Called before the work, so that a folder which cannot be written costs none."""
-        folder = self.out or Path("outputs") / command
+        folder = self.out or OUTPUTS / command
         if is_written:
             check_folder(folder)
         return folder

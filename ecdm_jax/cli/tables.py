@@ -34,5 +34,8 @@ def likely(probabilities: Mapping[str, float]) -> str:
 
 
 def print_made(results: Sequence[Result], paths: Sequence[Any]) -> None:
+    if not results[0].concepts:
+        print(*paths, sep="\n")
+        return
     rows = [(path, result.class_name, likely(result.concepts)) for result, path in zip(results, paths, strict=True)]
     print_table(f"Variant {results[0].variant}", ("image", "class", "concepts"), rows)

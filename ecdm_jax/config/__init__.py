@@ -1,6 +1,6 @@
 """Every setting of a run, as frozen dataclasses. Each field is also a flag of `train.py`."""
 
-from ecdm_jax.config.data import AWA2, CUB, CelebAHQ, Data, Folder, Sketchbirds
+from ecdm_jax.config.data import AWA2, CUB, CelebAHQ, Data, Drawn, Folder, Sketchbirds
 from ecdm_jax.config.ecbm import Bottleneck, ECBMConfig
 from ecdm_jax.config.ecdm import Calibration, Config, Inference, Method, Model, Sampling
 from ecdm_jax.config.reading import ENCODERS
@@ -16,6 +16,7 @@ __all__ = [
     "CelebAHQ",
     "Config",
     "Data",
+    "Drawn",
     "ECBMConfig",
     "Folder",
     "Inference",

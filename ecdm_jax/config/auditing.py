@@ -48,6 +48,10 @@ class SelectionOptions:
 
     classes: Annotated[str | Sequence[str], Flag("NAME", "--class")] = ()
     """Audit only these classes."""
+    prompts: Annotated[str | Sequence[str], Flag("TEXT", "--prompt", several=True)] = ()
+    """What the model is to draw. Each prompt is a class."""
+    prompt_file: Annotated[str | Path | None, Flag("FILE")] = None
+    """More prompts: a text file with one on each line, or a table or JSON Lines with a prompt column."""
     group_by: Annotated[str | None, Flag("KEY")] = None
     """What makes a class in a folder: prompt, folder, none, or a recorded setting such as model. By default, the
     prompt if every image has one, and otherwise the sub-folder."""
@@ -99,9 +103,13 @@ class RepairOptions(SizeOptions, VerdictOptions, SamplerOptions, PromptOptions):
     """Mend only these classes."""
     settings: Annotated[Any, Flag('"NAME=SHARE"', "--set", str)] = ()
     """In place of an audit: the share of the images that should show a concept."""
-    prompt: Annotated[str | None, Flag("TEXT")] = None
-    """With those shares: mend this prompt, in place of a class."""
+    prompt: Annotated[str | Sequence[str] | None, Flag("TEXT", several=True)] = ()
+    """With those shares: mend these prompts, in place of classes."""
+    prompt_file: Annotated[str | Path | None, Flag("FILE")] = None
+    """More such prompts, as in an audit."""
+    wordings: Annotated[str | Sequence[str], Flag('"NAME=TEXT"', "--wording")] = ()
+    """With no run: a prompt that makes the model draw a concept, to try in place of ours. It may hold {prompt}."""
     keep: Annotated[str | Sequence[str], Flag("PROMPT", several=True)] = ()
-    """Prompts to preserve, beside the other classes and the empty prompt."""
+    """Prompts to preserve, and to test, beside the other classes and a built-in set."""
     seed: int | None = None
     """The proof's seed. By default, the one after the audit's."""

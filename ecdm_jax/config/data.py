@@ -1,5 +1,6 @@
 """The data sets, and the prompts that go with them."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -58,7 +59,25 @@ class Sketchbirds(Data):
 
 
 @dataclass(frozen=True)
-class Folder(Data):
+class WithWords(Data):
+    """Images whose concepts may be given as words."""
+
+    concept: tuple[str, ...] = ()
+    """Concepts as words, such as "a hat" or the group "oak|steel". A model labels the images, where no table does."""
+    subject: str | None = None
+    """What the images are of, for those words. By default, the noun in the prompt template."""
+    encoder: tuple[str, ...] = ()
+    """The SigLIP 2 or DINOv2 model that labels them, as a hub id or a folder."""
+
+    @property
+    def subject_noun(self) -> str | None:
+        """The subject, or else the template's noun: "chair", for "a photo of the chair {}"."""
+        noun = re.fullmatch(r"an? \w+ of (?:the|an?) (\w+(?: \w+)?)", fill_template(self.prompt_template, "").lower())
+        return (self.subject or "").strip() or (noun[1].removesuffix(" with") if noun else None)
+
+
+@dataclass(frozen=True)
+class Folder(WithWords):
     """Your own images and a table of labels."""
 
     source = "folder"
@@ -74,12 +93,6 @@ class Folder(Data):
     """Yes/no columns of which exactly one holds, as "red crown,black crown". One such list for each group."""
     group_by: str | None = None
     """A column that names the object in the photo. One object's photos stay in one split."""
-    concept: tuple[str, ...] = ()
-    """Concepts as words, such as "a hat" or the group "oak|steel". A model labels whatever cells no table fills."""
-    subject: str | None = None
-    """What the images are of, for those words. By default, the noun in the prompt template."""
-    encoder: tuple[str, ...] = ()
-    """The SigLIP 2 or DINOv2 model that labels them, as a hub id or a folder."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -88,11 +101,50 @@ class Folder(Data):
                 "`data.concept` names the concepts: leave out `data.concept_columns` and `data.exclusive`."
             )
 
+
+@dataclass(frozen=True)
+class Drawn(WithWords):
+    """Images that the backbone draws itself, with the concepts asked for in words."""
+
+    source = "drawn"
+    prompt_template: str = "{}"
+    """What all the prompts have around their class's name. By default, the words that they share."""
+    prompts: tuple[str, ...] = ()
+    """What to draw. If there are several, each is a class."""
+    count: int = 800
+    """Images to draw, over all prompts."""
+    wording: tuple[str, ...] = ()
+    """A prompt that makes the backbone draw a concept, as "NAME=TEXT", in place of ours. It may hold {prompt}."""
+    path: str | None = None
+    """Where the images are kept. By default, in RUN/images."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range(self, 8 * max(len(self.prompts), 1), 1_000_000, "count")
+        if any(not prompt.strip() or PLACEHOLDER.search(prompt) for prompt in self.prompts):
+            raise InputError("`data.prompts` are whole prompts: none may be empty, or hold {}.")
+
     @property
-    def subject_noun(self) -> str | None:
-        """The subject, or else the template's noun: "chair", for "a photo of the chair {}"."""
-        noun = re.fullmatch(r"an? \w+ of (?:the|an?) (\w+(?: \w+)?)", fill_template(self.prompt_template, "").lower())
-        return (self.subject or "").strip() or (noun[1].removesuffix(" with") if noun else None)
+    def template(self) -> str:
+        """The given one, or else the words that all prompts start with."""
+        if self.prompt_template != "{}" or not self.prompts:
+            return self.prompt_template
+        if len(self.prompts) == 1:
+            return f"{self.prompts[0]} {{}}"
+        columns = zip(*(prompt.split()[:-1] for prompt in self.prompts), strict=False)
+        shared = itertools.takewhile(lambda words: len(set(words)) == 1, columns)
+        return " ".join([*(words[0] for words in shared), "{}"])
+
+    @property
+    def classes(self) -> dict[str, str]:
+        """Each prompt's class: what it has in the template's place. A single prompt needs none."""
+        start, end = (re.escape(part.strip()) for part in PLACEHOLDER.split(self.template, maxsplit=1))
+        names = {}
+        for prompt in self.prompts if len(self.prompts) > 1 else ():
+            if not (found := re.fullmatch(f"{start} ?(.+?) ?{end}", " ".join(prompt.split()))):
+                raise InputError(f"The prompt {prompt!r} does not fit `data.prompt_template`, {self.template!r}.")
+            names[prompt] = found[1]
+        return names
 
 
 @dataclass(frozen=True)
@@ -135,5 +187,5 @@ class CelebAHQ(Published):
     """Also train on the faces that fit none of the six classes, as the class "other"."""
 
 
-FromFiles = Folder | Published  # the data sets that have a `path`
-SOURCES = {kind.source: kind for kind in (Sketchbirds, Folder, CUB, AWA2, CelebAHQ)}
+FromFiles = Folder | Drawn | Published  # the data sets that have a `path`
+SOURCES = {kind.source: kind for kind in (Sketchbirds, Folder, Drawn, CUB, AWA2, CelebAHQ)}

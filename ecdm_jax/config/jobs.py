@@ -34,9 +34,9 @@ class SamplerOptions:
     """The sampler."""
 
     steps: int | None = None
-    """Denoising steps. By default, the run's."""
+    """Denoising steps. By default, the run's, or else 20."""
     guidance: float | None = None
-    """The classifier-free guidance scale. By default, the run's."""
+    """The classifier-free guidance scale. By default, the run's, or else 7.5, and 5 for SDXL."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,11 @@ Paths = str | Path | Iterable[str | Path]
 ECDM_ONLY = ("backbone_loras", "networks", "encoders")  # of the `LoadOptions`
 
 
+def require_batch_size(batch_size: int | None) -> None:
+    if batch_size is not None and batch_size < 1:
+        raise InputError(f"The batch size is {batch_size}, but must be at least 1.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class EncoderOptions:
     """How the frozen networks are opened."""
@@ -45,8 +50,7 @@ class LoadOptions(EncoderOptions):
         super().__post_init__()
         if self.preset not in (None, "paper"):
             raise unknown_name("preset", str(self.preset), ["paper"])
-        if self.batch_size is not None and self.batch_size < 1:
-            raise InputError(f"The batch size is {self.batch_size}, but must be at least 1.")
+        require_batch_size(self.batch_size)
 
 
 @dataclass(frozen=True, kw_only=True)

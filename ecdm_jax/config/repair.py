@@ -26,15 +26,15 @@ class RepairConfig:
     accumulate: int | None = None
     """Split each batch into at least this many pieces. By default, into as few as fit the device's memory."""
     pictures: int = 64
-    """Images that ECDM draws for each mended prompt. Twice as many measure its rates, and twice as many are drawn
-    for the preserved prompts together."""
+    """Training images for each mended prompt, and twice as many for a share that is neither near 0 nor near 1."""
     hold_weight: Annotated[float, NO_FLAG] = 3.0
     """The weight of holding the other prompts, beside mending."""
     checkpoint_every: Annotated[int, NO_FLAG] = 200
     """Steps between two checkpoints."""
     optimiser: Annotated[Optimiser, NO_FLAG] = Optimiser(learning_rate=0.01, weight_decay=0)  # noqa: RUF009 - frozen
-    corrections: int = 2
-    """At most this many times, the rates are measured and those that miss are corrected."""
+    corrections: int = 4
+    """At most this many times, the rates are measured and those that miss are corrected. It ends sooner once they
+    hold, or come no nearer."""
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:

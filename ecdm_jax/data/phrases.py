@@ -56,6 +56,12 @@ def with_article(noun: str) -> str:
     return f"an {noun}" if noun[0] in "aeiou" else f"a {noun}"
 
 
+def as_words(vocabulary: Vocabulary) -> list[str]:
+    """The texts that `parse_concepts` reads as these concepts."""
+    groups = {name: "|".join(group) for group in vocabulary.groups for name in group}
+    return list(dict.fromkeys(groups.get(name, name) for name in vocabulary.concepts))
+
+
 def parse_concepts(texts: Iterable[str]) -> Vocabulary:
     """A concept is named by its text. Those that are joined by "|" form a group, of which at most one holds."""
     groups = []

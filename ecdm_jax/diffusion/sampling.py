@@ -41,7 +41,7 @@ def sample_and_record(
     denoise: Callable[[Array, Array], tuple[Array, Any]],
     schedule: Schedule,
     latents: Latents,
-    timesteps: Timesteps,
+    timesteps: Int[Array, "points *batch"],
     eta: Float[Array, ""] | float = 0.0,
     keys: Key[Array, " batch"] | None = None,
     second_order: Bool[Array, ""] | bool = False,
@@ -51,14 +51,14 @@ def sample_and_record(
     `second_order` is DPM-Solver++(2M) (Lu et al., 2022): DDIM's step, with the predicted clean image extrapolated from
     the previous one. The last two steps stay first-order, as their lengths in log SNR differ much from the others'.
     """
-    lengths = jnp.diff(jax.scipy.special.logit(schedule.alphas[timesteps]))
+    lengths = jnp.diff(jax.scipy.special.logit(schedule.alphas[timesteps]), axis=0)
 
     def step(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], Any]:
         (latents, last_guess), start, end = carry, timesteps[index - 1], timesteps[index]
         (noise, record), alpha = denoise(latents, start), schedule.alpha(start)
         guess = (latents - jnp.sqrt(1 - alpha) * noise) / jnp.sqrt(alpha)
         extrapolates = second_order & (index > 1) & (index < len(timesteps) - 2)
-        lead = jnp.where(extrapolates, lengths[index - 1] / (2 * lengths[index - 2]), 0)
+        lead = jnp.where(extrapolates, lengths[index - 1] / (2 * lengths[index - 2]), 0).reshape(-1, 1, 1, 1)
         noise -= jnp.sqrt(alpha / (1 - alpha)) * lead * (guess - last_guess)
         fresh = None if keys is None else draw_noise(keys, latents.shape[1:], index)
         return (schedule.step(latents, noise, start, end, eta, fresh), guess), record

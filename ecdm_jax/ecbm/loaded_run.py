@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from ecdm_jax.concepts import Labels
 from ecdm_jax.config.loading import LoadOptions
-from ecdm_jax.data.datasets.dataset import Drawn, open_picture
+from ecdm_jax.data.datasets.dataset import Procedural, open_picture
 from ecdm_jax.data.pictures.images import ImageSource, fit, to_values
 from ecdm_jax.ecbm.heads import HEADS
 from ecdm_jax.ecbm.search import Classifier, predict
@@ -56,7 +56,7 @@ class LoadedClassifier:
             raise InputError(f"This run was trained on {self.run.backbone['id']}, and {self._backbone_id} differs.")
         return transformer or ConvolutionalExtractor.of(resnet)
 
-    def features(self, images: Sequence[ImageSource | Drawn], **batching: Any) -> Features:
+    def features(self, images: Sequence[ImageSource | Procedural], **batching: Any) -> Features:
         """`batching` goes to `in_batches`."""
         size, extractor = (self.config.data.image_size,) * 2, self.extractor
         if isinstance(extractor, ImageEncoder):

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from ecdm_jax.data.datasets.dataset import DatasetImages, Drawn, open_picture, picture_digest
+from ecdm_jax.data.datasets.dataset import DatasetImages, Procedural, open_picture, picture_digest
 from ecdm_jax.data.pictures.images import ImageSource, read_image, stored_size
 from ecdm_jax.encoders.siglip import SiglipTexts
 from ecdm_jax.errors import InputError
@@ -74,13 +74,13 @@ def normalised(vectors: Float[np.ndarray, "*batch width"]) -> Float[np.ndarray, 
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-def content_key(picture: ImageSource | Drawn) -> str:
+def content_key(picture: ImageSource | Procedural) -> str:
     """A file is known by its bytes, so it is not decoded."""
     if isinstance(picture, Image.Image):
         shown = read_image(picture)
         return hashlib.sha256(repr(shown.size).encode() + shown.tobytes()).hexdigest()
     try:
-        return picture_digest(picture if isinstance(picture, Drawn) else Path(picture))
+        return picture_digest(picture if isinstance(picture, Procedural) else Path(picture))
     except OSError as error:
         raise InputError(f"Cannot read the image {picture}: {error.strerror}.") from error
 
@@ -89,8 +89,8 @@ def _entry(key: str, name: str) -> Path:
     return cache_folder() / "features" / key / name[:2] / f"{name}.npy"
 
 
-def _short_side(picture: ImageSource | Drawn) -> int:
-    return min(picture.draw().size if isinstance(picture, Drawn) else stored_size(picture))
+def _short_side(picture: ImageSource | Procedural) -> int:
+    return min(picture.draw().size if isinstance(picture, Procedural) else stored_size(picture))
 
 
 def _shrunk(image: Image.Image, side: int | None) -> Image.Image:

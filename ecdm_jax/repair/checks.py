@@ -1,18 +1,13 @@
-"""What must hold before a repair trains: the run's concepts mean something to the model, and it draws them."""
+"""What must hold before a repair trains: the run's concepts mean something to the model."""
 
 import numpy as np
 
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.data.pictures.images import resample
 from ecdm_jax.errors import InputError
-from ecdm_jax.repair.targets import Goal
-from ecdm_jax.repair.teaching import TeacherImages
 from ecdm_jax.tasks.concept_generator import ConceptGenerator
 
 RELATED = 0.6  # the correlation of two networks' outputs. A fine-tune's is near 1, and a stranger's near 0
-DRAWN_AS_ASKED = 0.6  # the share of ECDM's own images that must be right, for it to teach a concept
-FEWEST_ASKED = 4
 
 
 def require_same_spaces(generator: ConceptGenerator, subject: str, model: Backbone) -> None:
@@ -36,14 +31,3 @@ def _related(ours: np.ndarray, theirs: np.ndarray) -> bool:
     if ours.shape != theirs.shape:
         return False
     return bool(np.corrcoef(*((each - each.mean(0)).ravel() for each in (ours, theirs)))[0, 1] > RELATED)
-
-
-def why_unteachable(vocabulary: Vocabulary, goal: Goal, drawn: TeacherImages) -> str | None:
-    """None if ECDM's own images have the concept, or lack it, as they were asked to."""
-    k = vocabulary.concept_index(goal.concept)
-    for present in {1: [True], -1: [False], 0: [True, False]}[goal.side]:
-        right = (drawn.seen[:, k] > 0.5)[(drawn.asked[:, k] > 0.5) == present] == present
-        if len(right) >= FEWEST_ASKED and right.mean() < DRAWN_AS_ASKED:
-            asked = "to draw" if present else "to leave out"
-            return f"asked {asked} {goal.concept}, ECDM itself does so in only {right.sum()} of {len(right)} images"
-    return None

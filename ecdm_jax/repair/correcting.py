@@ -1,7 +1,7 @@
-"""How far a repaired prompt's rates miss their aims, and how to reweight its examples to make up for that.
+"""How far a repaired prompt's rates miss their aims, and how to make up for that.
 
 A LoRA fits the mixture of its teachers only roughly, and guidance multiplies what it gets wrong. So its rates are
-measured, and the examples are given the weights that would move the teachers' own rates by what is missing.
+measured, and the teachers' own rates are moved by what is missing.
 """
 
 import dataclasses
@@ -11,11 +11,11 @@ from jaxtyping import Bool, Float
 
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.readers.interface import ConceptReader
-from ecdm_jax.repair.targets import Target
+from ecdm_jax.repair.targets import LEEWAY, RARE, Target, inside
 
 Rates = Float[np.ndarray, " concepts"]
 
-RARE, LEEWAY = 0.15, 0.05  # a faulty look that is rarer than the first is taught rarer still, by the second
+INSET = 0.1  # from the ends of a wide range
 NEAR, STANDARD_ERRORS = 0.075, 2.0  # a clear miss is larger than both
 FAR = 0.15  # in place of NEAR, outside the mended groups. The proof asks only that those rates get no worse
 RIDGE = 0.02  # added to each concept's variance, so that no great weight falls on the few images of a rare one
@@ -31,14 +31,14 @@ class Aims:
 
     @classmethod
     def of(cls, reader: ConceptReader, target: Target) -> "Aims":
-        """The middle half of a stated range. A reader's known errors widen an aim, so that they are not taught."""
+        """Well inside a stated range. A reader's known errors widen an aim, so that they are not taught."""
         vocabulary, wanted = reader.vocabulary, target.shares
         if not target.only_shares:
             wanted = target.rates | taught_shares(vocabulary, target)
         ranges = {name: (share, share) for name, share in wanted.items()}
         for goal in target.goals:
-            if quarter := (goal.expectation.high - goal.expectation.low) / 4:
-                ranges[goal.concept] = goal.expectation.low + quarter, goal.expectation.high - quarter
+            if goal.expectation.low < goal.expectation.high:
+                ranges[goal.concept] = inside(goal.expectation, 1 / 4, INSET)
         low, high = np.array([ranges.get(name, (0.0, 1.0)) for name in vocabulary.concepts]).T
         scores = [record.score for record in reader.records()]
         missed = np.array([x.misses / max(x.hits + x.misses, 1) for x in scores])
@@ -79,6 +79,10 @@ class Measurement:
     @property
     def clear_misses(self) -> Bool[np.ndarray, " concepts"]:
         return np.abs(self.missing) > np.maximum(self.noise, self.aims.tolerated)
+
+    @property
+    def worst_clear_miss(self) -> float:
+        return float(np.abs(self.missing[self.clear_misses]).max(initial=0))
 
     def shift(self, turn: int) -> Rates:
         """How far to move each rate. What may be noise counts 1 / `turn`, which averages it over the turns.

@@ -1,7 +1,12 @@
 """The prompts under which a repair's LoRA trains. Each list is gone through in turn, so repeats give weight."""
 
+from collections.abc import Sequence
+
+from ecdm_jax.audit.variety import rivals_of
+from ecdm_jax.concepts import fold
 from ecdm_jax.config.data import concept_prompt
 from ecdm_jax.repair.job import Job
+from ecdm_jax.repair.other_prompts import HELD, OtherPrompts
 from ecdm_jax.repair.targets import Target
 from ecdm_jax.tasks.prior import Instruction
 
@@ -15,15 +20,27 @@ def wordings_of(target: Target) -> list[str]:
     return _wordings(target.prompt, class_name)
 
 
-def preserved_prompts(job: Job) -> list[str]:
+def named_prompts(job: Job, asking: Sequence[str]) -> list[str]:
     """The job's, in every wording; the empty prompt; the bare subject; and some that ask for a mended concept."""
-    targets, classes = job.targets, job.prior.vocabulary.classes
-    subject = Instruction().text(job.model.prompt_template)
-    wordings = (_wordings(str(x.prompt), x.class_name if x.class_name in classes else None) for x in job.preserved)
+    vocabulary, subject = job.vocabulary, Instruction().text(job.model.prompt_template)
+    wordings = (
+        _wordings(str(x.prompt), x.class_name if x.class_name in vocabulary.classes else None) for x in job.preserved
+    )
     first, *others = list(zip(*wordings, strict=True)) or [()]
-    asking = [concept_prompt(subject, goal.concept) for target in targets for goal in target.goals][:MOST_ASKING]
-    mended = {target.prompt for target in targets}
-    return [x for x in (*first, "", subject, *asking, *(x for turn in others for x in turn)) if x not in mended]
+    for target in job.targets:
+        for goal in target.goals:
+            names = [goal.concept, *([] if job.prior else rivals_of(vocabulary, goal.concept))]
+            asking = [*asking, *(concept_prompt(subject or target.prompt, name) for name in names)]
+    mended = {target.prompt for target in job.targets}
+    prompts = (*first, "", subject, *[*dict.fromkeys(asking)][:MOST_ASKING], *(x for turn in others for x in turn))
+    return [prompt for prompt in prompts if prompt not in mended]
+
+
+def other_prompts(job: Job, source: OtherPrompts = HELD) -> list[str]:
+    """A run's class is mended in any wording, so it has no neighbours to hold."""
+    named = {fold(x.prompt) for x in job.targets} | {fold(str(x.prompt)) for x in job.preserved}
+    near = [target.prompt for target in job.targets if target.only_shares]
+    return source.around(near, lambda prompt: fold(prompt) not in named and job.model.backbone.tokenize.fits(prompt))
 
 
 def _wordings(prompt: str, class_name: str | None) -> list[str]:

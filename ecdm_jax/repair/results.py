@@ -4,8 +4,38 @@ import dataclasses
 from pathlib import Path
 
 from ecdm_jax.audit.audit import Audit
-from ecdm_jax.audit.results import Rate
+from ecdm_jax.audit.results import Discovery, Rate
 from ecdm_jax.runtime.presentable import Presentable
+
+HARMFUL = 0.65  # the AUROC of a side effect on a prompt that should not change
+
+
+@dataclasses.dataclass(frozen=True)
+class BeforeAndAfter:
+    """One seed of a prompt, without the LoRA and with it. `psnr` is in dB."""
+
+    prompt: str
+    before: Path
+    after: Path
+    psnr: float
+
+
+@dataclasses.dataclass(frozen=True)
+class OtherImages:
+    """Images of built-in prompts, with the median of their `psnr`."""
+
+    psnr: float
+    pairs: list[BeforeAndAfter]
+
+
+@dataclasses.dataclass(frozen=True)
+class HalfDrawn:
+    """In this `share` of `count` images, a second encoder sees part of a change that the reader does not."""
+
+    class_name: str
+    concept: str
+    share: float
+    count: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,16 +46,31 @@ class Repair(Presentable):
         lora: The LoRA's file, in kohya's naming. None if there was nothing to repair.
         audit: The proof: the repaired model against the original, on new seeds. None if there was nothing to repair.
         psnr: For each preserved prompt: how alike its images are with and without the LoRA, as the median PSNR in dB.
+        others: For built-in prompts that were "held" in training, and for "unseen" ones: their images on both sides.
+        side_effects: Phrases that tell the two sides apart, but for the mended concepts. With no `class_name`, on the
+            unseen prompts. None if the reader has no SigLIP to search with.
+        half_drawn: For each concept that only some images are to show, if there is a DINOv2 to look with.
     """
 
     lora: Path | None = None
     audit: Audit | None = None
     psnr: dict[str, float] = dataclasses.field(default_factory=dict)
+    others: dict[str, OtherImages] = dataclasses.field(default_factory=dict)
+    side_effects: list[Discovery] | None = None
+    half_drawn: list[HalfDrawn] = dataclasses.field(default_factory=list)
 
     @property
     def status(self) -> str | None:
         """The proof's: "passed", "failed" or "undecided". None if there was nothing to repair."""
+        if self.harmful:
+            return "failed"
         return self.audit.status if self.audit else None
+
+    @property
+    def harmful(self) -> list[Discovery]:
+        """The side effects that fail the proof: large ones, on prompts that were not to be mended."""
+        unmended = {None, *self.psnr}
+        return [each for each in self.side_effects or () if each.class_name in unmended and each.auroc >= HARMFUL]
 
     @property
     def succeeded(self) -> bool:

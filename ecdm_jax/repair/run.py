@@ -1,35 +1,39 @@
-"""Teach a model's plain prompts what ECDM knows, as a LoRA, and hold its other prompts as they are."""
+"""Teach a model's plain prompts what a teacher knows, as a LoRA, and hold its other prompts as they are."""
 
 import dataclasses
 import json
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from ecdm_jax.diffusion.paths import PathSampler
 from ecdm_jax.errors import InputError
-from ecdm_jax.repair.checks import why_unteachable
 from ecdm_jax.repair.closed_form import closed_form_lora
 from ecdm_jax.repair.distilling import distil
+from ecdm_jax.repair.editing import Edited
+from ecdm_jax.repair.examples import TrainingSet
 from ecdm_jax.repair.job import Job
-from ecdm_jax.repair.prompts import preserved_prompts, wordings_of
+from ecdm_jax.repair.prompts import named_prompts, other_prompts, wordings_of
 from ecdm_jax.repair.proof import prove
+from ecdm_jax.repair.redrawing import Redrawn
 from ecdm_jax.repair.results import Repair
-from ecdm_jax.repair.targets import Target
-from ecdm_jax.repair.teaching import Teacher, TeacherImages
+from ecdm_jax.repair.targets import RARE, Target
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.outputs import check_folder, json_bytes
 from ecdm_jax.runtime.storage import digest, write_bytes
+from ecdm_jax.tasks.steering import TRIED, Steerer
 from ecdm_jax.training.train import exclusive
 from ecdm_jax.weights.lora import LoraParams
 
 log = logging.getLogger(__name__)
 
 LORA_FILE = "repair.safetensors"
-TRIED = 8  # images of each target that the closed form draws, only to see that ECDM can
 TEACHER_STREAM = 2**30  # added to the proof's seed, so that training never sees the proof's noise
+MOST_HELD = 512  # images of the prompts that the user or the run has named
 
 
 def repair(job: Job, out: Path) -> Repair:
@@ -44,32 +48,48 @@ def repair(job: Job, out: Path) -> Repair:
 
 
 def train_lora(job: Job, folder: Path) -> LoraParams:
-    model, config = job.model, job.config
-    wordings = {x.name: [text for text in wordings_of(x) if text not in job.keep] for x in job.targets}
-    preserved = preserved_prompts(job)
-    prompts = dict.fromkeys([model.negative_prompt, *preserved, *(x for each in wordings.values() for x in each)])
-    teacher = Teacher(job.prior, job.auditor.reader, model.sampler((job.seed + TEACHER_STREAM) % 2**31), list(prompts))
-    drawn_sets, pictures = {}, TRIED if config.method == "closed-form" else config.pictures
-    for target in job.targets:
-        drawn = teacher.draw(target, wordings[target.name], pictures)
-        if _can_teach(job, target, drawn):
-            sides = {job.prior.vocabulary.concept_index(goal.concept): goal.side for goal in target.goals}
-            drawn_sets[target.name] = drawn.without_faults(sides)
-        else:
-            preserved += wordings[target.name]
-    if not drawn_sets:
-        raise InputError(
-            "ECDM cannot draw any of this rightly itself, so it has nothing to teach. Train the run further."
-        )
+    paths = PathSampler(job.model.sampler((job.seed + TEACHER_STREAM) % 2**31))
+    steerer = Steerer(paths, job.auditor.reader, folder.parent)
+    every = [_training_set(job, steerer, target) for target in job.targets]
+    if not (sets := [each for each in every if each.can_teach]):
+        raise InputError("None of this can be taught, so there is no LoRA.")
+    named = named_prompts(job, [prompt for each in sets for prompt in each.asking])
+    named += [prompt for each in every if not each.can_teach for prompt in wordings_of(each.target)]
     write_bytes(folder / "repair.json", json_bytes({"id": _identity(job)}))
-    if config.method == "closed-form":
-        return _closed_form(job, [target for target in job.targets if target.name in drawn_sets], preserved)
-    taught = [(target, drawn_sets[target.name]) for target in job.targets if target.name in drawn_sets]
-    return distil(teacher, taught, preserved, config, job.seed, folder)
+    if job.config.method == "closed-form":
+        return _closed_form(job, [each.target for each in sets], named)
+    return distil(steerer, sets, _held_images(job, named), job.config, job.seed, folder)
+
+
+def _training_set(job: Job, steerer: Steerer, target: Target) -> TrainingSet:
+    """What cannot be taught is said at once. It is refused if the user has asked for that very share."""
+    prompts, count = [text for text in wordings_of(target) if text not in job.keep], job.config.pictures
+    images: TrainingSet
+    if job.prior and not target.only_shares:
+        images = Redrawn(steerer, job.prior, target, prompts, TRIED if job.config.method == "closed-form" else count)
+    else:
+        is_mixed = any(RARE < share < 1 - RARE for share in target.shares.values())
+        images = Edited(steerer, job.teacher, target, prompts, 2 * count if is_mixed else count)
+    for obstacle in images.obstacles.values():
+        if not job.from_audit:
+            raise InputError(obstacle)
+        log.warning(obstacle)
+    return images
+
+
+def _held_images(job: Job, named: Sequence[str]) -> list[str]:
+    """The prompt of each. A prompt that is kept or proved gets many, and each built-in one a few."""
+    count = min(max((2 if job.preserved else 1 / 2) * job.config.pictures, len(set(named))), MOST_HELD)
+    others = other_prompts(job)
+    return (
+        np.resize(named, int(count)).tolist()
+        + np.resize(others, min(2 * len(others), 2 * job.config.pictures)).tolist()
+    )
 
 
 def _closed_form(job: Job, targets: list[Target], preserved: list[str]) -> LoraParams:
     """Towards D_c(c), for each class's likeliest c."""
+    assert job.prior, "a repair from words has only stated shares, which need training"
     concepts, model = job.prior.model, job.model.backbone
     rates = np.array([list(job.prior.rates(x.instruction, x.shares).values()) for x in targets], np.float32)
     wanted = np.asarray(concepts.context(concepts.space.harden(jax.device_put(rates))))
@@ -92,27 +112,19 @@ def lora_file(job: Job, lora: LoraParams) -> bytes:
     return job.model.backbone.lora_file(lora, job.model.title, {"ecdm_findings": json.dumps(findings)})
 
 
-def _can_teach(job: Job, target: Target, drawn: TeacherImages) -> bool:
-    reasons = [why_unteachable(job.prior.vocabulary, goal, drawn) for goal in target.goals]
-    for reason in filter(None, reasons):
-        log.warning("%s: %s. A repair cannot mend that.", target.name, reason)
-    return not all(reasons)
-
-
 def _identity(job: Job) -> str:
     """Changes whenever the LoRA or its proof's images would."""
     model, config = job.model, dataclasses.replace(job.config, accumulate=None, checkpoint_every=1)
     count = None if job.size.in_rounds else job.size.count  # a proof in rounds may go on with a higher limit
     drawing: list[Any] = [repr(model.sampling), model.negative_prompt, job.seed, count]
     targets = [(x.prompt, x.shares, x.only_shares, [goal.concept for goal in x.goals]) for x in job.targets]
-    return digest(
-        [model.backbone.key, job.auditor.reader.key, drawing, targets, [x.prompt for x in job.preserved], repr(config)]
-    )
+    prompts = [x.prompt for x in job.preserved], job.wordings
+    return digest([model.backbone.key, job.auditor.reader.key, drawing, targets, prompts, repr(config)])
 
 
 def _require_room(job: Job, out: Path) -> None:
     record = out / "training" / "repair.json"
     ours = record.is_file() and record.read_bytes() == json_bytes({"id": _identity(job)})
-    taken = (out / LORA_FILE, out / "repair.html", out / "audit", out / "training" / "checkpoints")
+    taken = (out / LORA_FILE, out / "repair.html", out / "audit", out / "others", out / "training" / "checkpoints")
     if not ours and (found := next(filter(Path.exists, taken), None)):
         raise InputError(f"{found} exists, and is not of this repair. Choose another `out`.")

@@ -13,7 +13,11 @@ from ecdm_jax.concepts import Settings, Vocabulary, fold
 from ecdm_jax.config.data import concept_prompt
 from ecdm_jax.data.pictures.layout import KnownClasses
 from ecdm_jax.errors import InputError
+from ecdm_jax.readers.scoring import Interval
 from ecdm_jax.tasks.prior import ConceptPrior, Instruction
+
+RARE, LEEWAY = 0.15, 0.05  # a faulty look that is rarer than the first is taught rarer still, by the second
+NOTHING_ASKED = 'Say what to repair: give `audit`, or a share with `settings`, such as "smiling=0.5".'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Target:
 
     Attributes:
         shares: The rates that the user has stated.
-        rates: The run's p(c | y) given those, so that the cheeks may rise with a smile.
+        rates: The run's p(c | y) given those, so that the cheeks may rise with a smile. Empty with no run.
         only_shares: Whether it learns the `shares` alone, and otherwise keeps its own look.
     """
 
@@ -45,7 +49,23 @@ class Target:
 
 
 def faults_of(audit: Audit) -> list[Rate]:
-    return [rate for rate in audit.rates if audit.fails(rate)]
+    """The rates that fail, and those that are suspected to."""
+    suspected = {id(rate) for rate in audit.suspected}
+    return [rate for rate in audit.rates if audit.fails(rate) or id(rate) in suspected]
+
+
+def inside(expectation: Expectation, share: float, most: float) -> Interval:
+    """Its range, less this share of it at each end, but at most `most`. An end at 0 or 1 stays."""
+    inset = min(share * (expectation.high - expectation.low), most)
+    low = expectation.low + inset if expectation.low > 0 else 0.0
+    high = expectation.high - inset if expectation.high < 1 else 1.0
+    return Interval(low, high)
+
+
+def goal_for(rate: Rate, concept: str, expectation: Expectation, margin: float) -> Goal:
+    """For a rate that is wrong."""
+    expectation = dataclasses.replace(expectation, needs_checks=corrects_reader(rate, margin))
+    return Goal(concept, expectation, 1 if (rate.estimate or 0) < expectation.low else -1)
 
 
 def stated_in(vocabulary: Vocabulary, audit: Audit) -> list[Statement]:
@@ -55,7 +75,7 @@ def stated_in(vocabulary: Vocabulary, audit: Audit) -> list[Statement]:
         for concept, expectation in expected.items():
             if group.class_name and expectation.source in ("table", "reference") and fold(concept) in names:
                 class_name = known.named(group.class_name) or group.class_name
-                statements.append(Statement(class_name, names[fold(concept)], _as_stated(expectation)))
+                statements.append(Statement(class_name, names[fold(concept)], as_stated(expectation)))
     return statements
 
 
@@ -85,42 +105,43 @@ def _goals(
     """The group's findings, and its stated shares. Those hold too, whether or not they were findings."""
     vocabulary, learned = prior.vocabulary, prior.rates(instruction)
     expected = expectations_of(audit.sides, audit.criteria)[audit.readings.plan.counterpart(group) or 0]
-    goals, shares = [], {}
+    goals, shares, faults = [], {}, faults_of(audit)
     for rate in (x for x in audit.rates if x.class_name == group.class_name and group.asked in (None, x.concept)):
         expectation = expected.get(rate.concept)
         is_stated = expectation is not None and expectation.source != "run"
-        if not (audit.fails(rate) or is_stated):
+        if not (rate in faults or is_stated):
             continue
         name = vocabulary.concepts[vocabulary.concept_index(rate.concept)]
         expectation = expectation or Expectation(learned[name], learned[name], "run")
         if is_stated:
-            expectation = _as_stated(expectation)
+            expectation = as_stated(expectation)
             if expectation.distance(learned[name]):
                 shares[name] = expectation.middle
-        if audit.fails(rate):
-            expectation = dataclasses.replace(expectation, needs_checks=corrects_reader(rate, audit.margin))
-            goals.append(Goal(name, expectation, 1 if (rate.estimate or 0) < expectation.low else -1))
+        if rate in faults:
+            goals.append(goal_for(rate, name, expectation, audit.margin))
     return goals, shares
 
 
-def _as_stated(expectation: Expectation) -> Expectation:
+def as_stated(expectation: Expectation) -> Expectation:
     """What a prompt asks for, or a reference's rate, is a plain number to a repair, as one from a table is."""
     return dataclasses.replace(expectation, source="table")
 
 
 def targets_of_shares(
-    prior: ConceptPrior, template: str, classes: Sequence[str], prompt: str | None, settings: Settings
+    prior: ConceptPrior, template: str, classes: Sequence[str], prompts: Sequence[str], settings: Settings
 ) -> list[Target]:
-    """The same shares for each of the classes, or for one prompt. With neither, for the prompt without a class."""
+    """The same shares for each of the classes, or each of the prompts. With neither, for the prompt without a class."""
     values, known = prior.vocabulary.settings(settings)
     shares = {name: round(float(values[k]), 6) for k, name in enumerate(prior.vocabulary.concepts) if known[k]}
     if not shares:
-        raise InputError('Say what to repair: give `audit`, or a share with `settings`, such as "smiling=0.5".')
-    names: list[str | None] = [*classes] or [None]
+        raise InputError(NOTHING_ASKED)
+    if classes and prompts:
+        raise InputError("Give classes or prompts, not both.")
+    instructions = [*map(prior.instruction, classes), *(prior.instruction(prompt=text) for text in prompts)]
     goals = [Goal(name, Expectation(share, share, "table")) for name, share in shares.items()]
     return [
         Target(_name(y, template), y.text(template), y, goals, shares, prior.rates(y, shares) | shares, True)
-        for y in dict.fromkeys(prior.instruction(name, prompt) for name in names)
+        for y in dict.fromkeys(instructions or [Instruction()])
     ]
 
 

@@ -58,9 +58,12 @@ def render(audit: Audit, corrections: list[Correction]) -> bytes:
 
 
 def _illustrated(audit: Audit, found: Discovery) -> tuple[sentences.Line, Mapping[str, list[Figure]]]:
+    return sentences.Line([], sentences.discovery_line(audit, found)), examples_of(found)
+
+
+def examples_of(found: Discovery) -> Mapping[str, list[Figure]]:
     sides = {"The images that fit it best": found.examples, "Typical images of the other side": found.contrast}
-    figures = {title: [Figure(picture, "", name) for name, picture in x.items()] for title, x in sides.items()}
-    return sentences.Line([], sentences.discovery_line(audit, found)), figures
+    return {title: [Figure(picture, "", name) for name, picture in x.items()] for title, x in sides.items()}
 
 
 def _sides(audit: Audit, rate: Rate) -> Mapping[str, list[Figure]]:

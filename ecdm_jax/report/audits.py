@@ -54,7 +54,7 @@ def summary(audit: Audit) -> dict[str, Any]:
         "rates": list(map(record, audit.rates)),
         "none_of_these": list(map(record, audit.none_of_these)),
         "skipped": [{"image": image, "reason": reason} for image, reason in skipped if reason],
-        **({} if audit.discovered is None else {"discovered": list(map(_discovery, audit.discovered))}),
+        **({} if audit.discovered is None else {"discovered": list(map(discovery_record, audit.discovered))}),
     }
 
 
@@ -63,7 +63,7 @@ def _adherence(audit: Audit) -> dict[str, Any]:
     return (totals[0] if totals else {"each": None, "all": None}) | {"classes": totals[1:]}
 
 
-def _discovery(found: Discovery) -> dict[str, Any]:
+def discovery_record(found: Discovery) -> dict[str, Any]:
     return record(found) | {"examples": list(found.examples), "contrast": list(found.contrast)}
 
 

@@ -144,9 +144,18 @@ def _pairing(audit: Audit) -> str:
 
 def next_step(audit: Audit, folder: Path) -> str | None:
     """One command that takes it further, for an audit in this folder."""
-    audit_folder, table = shlex.quote(str(folder)), shlex.quote(str(folder / "verify.csv"))
+    audit_folder = shlex.quote(str(folder))
     if audit.status == "failed" and audit.provenance.model:
         return f"To mend the model with a LoRA, run: ecdm repair --from {audit_folder}"
+    if audit.suspected and audit.provenance.model and not audit.against:
+        return (
+            f"{_to_decide(audit, folder)}\nTo mend the suspected rates, run: ecdm repair --from {audit_folder}".strip()
+        )
+    return _to_decide(audit, folder) or None
+
+
+def _to_decide(audit: Audit, folder: Path) -> str:
+    audit_folder, table = shlex.quote(str(folder)), shlex.quote(str(folder / "verify.csv"))
     aim = "To settle the rest" if audit.status == "failed" else "To get a verdict"
     if any(rate.more_checks and (rate.checks < rate.count or rate.before is not None) for rate in audit.cannot_tell):
         return (
@@ -160,4 +169,4 @@ def next_step(audit: Audit, folder: Path) -> str | None:
         return f"{aim}, audit about {count} images of each undecided class, with another --out."
     if audit.rates and audit.status == "measured":
         return f"To check the reader's answers, open {folder / 'verify.html'}."
-    return None
+    return ""

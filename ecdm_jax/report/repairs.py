@@ -1,26 +1,39 @@
 """A repair's result: in words, as JSON, and as repair.html with both sides' images."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ecdm_jax.audit.audit import Audit
-from ecdm_jax.audit.results import STOPPED, Rate
+from ecdm_jax.audit.results import STOPPED, Discovery, Rate
 from ecdm_jax.errors import InputError
-from ecdm_jax.repair.results import Repair
+from ecdm_jax.repair.results import OtherImages, Repair
 from ecdm_jax.report import audit_page, audit_tables, audits, headlines, pages, sentences
+from ecdm_jax.report.audit_page import Figure
 from ecdm_jax.report.records import record
 from ecdm_jax.report.sentences import Line, percent, plural
 from ecdm_jax.runtime.outputs import check_folder, json_bytes
 from ecdm_jax.runtime.storage import atomic_write, write_bytes
 
 OUTCOMES = ("mended", "remaining", "improved", "regressed", "undecided")
-PRESERVED_SHOWN = 12
+PRESERVED_SHOWN, SIDE_EFFECTS_SHOWN, OTHERS_SHOWN = 12, 8, 8
+OTHER_PROMPTS = {"held": "if they were held in training", "unseen": "if they were not"}
+OFTEN_HALF_DRAWN = 0.25
 
 
 def summary(repair: Repair) -> dict[str, Any]:
     outcomes = {name: list(map(record, getattr(repair, name))) for name in OUTCOMES}
-    return {"status": repair.status, "lora": repair.lora and str(repair.lora), **outcomes, "psnr": repair.psnr}
+    effects = [audits.discovery_record(x) | {"harmful": x in repair.harmful} for x in repair.side_effects or ()]
+    return {
+        "status": repair.status,
+        "lora": repair.lora and str(repair.lora),
+        **outcomes,
+        "psnr": repair.psnr,
+        "other_psnr": {kind: images.psnr for kind, images in repair.others.items()},
+        "side_effects": None if repair.side_effects is None else effects,
+        "half_drawn": list(map(record, repair.half_drawn)),
+    }
 
 
 def _proof(repair: Repair) -> Audit:
@@ -69,7 +82,9 @@ def headline(repair: Repair) -> str:
         clauses.append(f"{plural(len(repair.undecided), 'other rate')} not shown to be unharmed")
     elif not harmed:
         clauses.append("all other rates shown to be unharmed")
-    return f"{_proof(repair).status.capitalize()}: {', '.join(clauses[:-1])}, and {clauses[-1]}."
+    if repair.harmful:
+        clauses.append(f"{plural(len(repair.harmful), 'side effect')} on other prompts")
+    return f"{str(repair.status).capitalize()}: {', '.join(clauses[:-1])}, and {clauses[-1]}."
 
 
 def notes(repair: Repair) -> list[str]:
@@ -79,9 +94,27 @@ def notes(repair: Repair) -> list[str]:
         found.append(
             f"Of {plural(len(repair.psnr), 'preserved prompt')}, {name} moved most: {repair.psnr[name]:.0f} dB of PSNR."
         )
+    if repair.others:
+        figures = (f"{images.psnr:.0f} dB {OTHER_PROMPTS[kind]}" for kind, images in repair.others.items())
+        found.append(f"Built-in prompts keep a median PSNR of {', and '.join(figures)}.")
+    found += [
+        f"{each.class_name}: {each.concept} may be half drawn in {percent(each.share)} of the images. Look at them."
+        for each in repair.half_drawn
+        if each.share >= OFTEN_HALF_DRAWN
+    ]
     if _proof(repair).status == "undecided":
         found += sentences.undecided_lines(_proof(repair))
     return found
+
+
+def side_effect_lines(repair: Repair) -> list[tuple[Line, Discovery]]:
+    """The harmful ones first. On a mended prompt, they include what naturally goes with the mended concepts."""
+    lines = []
+    for each in sorted(repair.side_effects or (), key=lambda each: each not in repair.harmful)[:SIDE_EFFECTS_SHOWN]:
+        change = "more" if each.more_in == "images" else "less"
+        text = f'{each.class_name or "Unseen prompts"}: {change} of "{each.phrase}" (AUROC {each.auroc:.2f}).'
+        lines.append((Line([], f"{text} That fails the proof." if each in repair.harmful else text), each))
+    return lines
 
 
 def write_repair(repair: Repair, lora: Path, folder: Path) -> None:
@@ -101,6 +134,14 @@ def write_repair(repair: Repair, lora: Path, folder: Path) -> None:
     write_bytes(folder / "repair.html", page(repair))
 
 
+def _most_changed(kind: str, images: OtherImages) -> tuple[Line, Mapping[str, list[Figure]]]:
+    pairs = sorted(images.pairs, key=lambda pair: pair.psnr)[:OTHERS_SHOWN]
+    text = f"{kind.capitalize()}: a median PSNR of {images.psnr:.0f} dB. These have changed most."
+    before = [Figure(pair.before, "", pair.prompt) for pair in pairs]
+    after = [Figure(pair.after, f"{pair.psnr:.0f} dB", pair.prompt) for pair in pairs]
+    return Line([], text), {"Before": before, "After": after}
+
+
 def page(repair: Repair) -> bytes:
     audit = _proof(repair)
     lines = [Line([], f"{name}: a median PSNR of {value:.0f} dB.") for name, value in repair.psnr.items()]
@@ -110,11 +151,13 @@ def page(repair: Repair) -> bytes:
         for heading, lines in outcome_lines(repair).items()
     }
     sections["Preserved prompts"] = [(line, audit_page.same_seeds(audit, name)) for line, name in shown]
+    sections["What else has changed"] = [(line, audit_page.examples_of(x)) for line, x in side_effect_lines(repair)]
+    sections["Built-in prompts"] = [_most_changed(kind, images) for kind, images in repair.others.items()]
     return pages.render(
         "repair",
         source=audit.sides.against and audit.sides.against.plan.source,
         headline=headline(repair),
-        status=audit.status,
+        status=repair.status,
         notes=[headlines.scope(audit), *notes(repair)],
         sections=sections,
         tables=[audit_tables.reader_accuracy(audit), audit_tables.settings(audit)],

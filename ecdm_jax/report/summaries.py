@@ -24,6 +24,8 @@ def of_audit(audit: Audit) -> str:
 def of_repair(repair: Repair) -> str:
     blocks = ["\n".join([repairs.headline(repair), *repairs.notes(repair)])]
     blocks += [_listed(name, [line.text for line in lines]) for name, lines in repairs.outcome_lines(repair).items()]
+    if effects := repairs.side_effect_lines(repair):
+        blocks.append(_listed("What else has changed", [line.text for line, _ in effects]))
     return "\n\n".join(blocks)
 
 

@@ -1,5 +1,6 @@
 """Write results without ever replacing a file."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -14,6 +15,8 @@ from PIL import Image
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.storage import scratch_file
 
+OUTPUTS = Path("outputs")
+
 
 def check_folder(folder: Path) -> None:
     """Refuse, before any work is done, a folder that cannot be made or written to."""
@@ -24,6 +27,17 @@ def check_folder(folder: Path) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise InputError(f"Cannot write into {folder} ({error.strerror}). Choose another `out`.") from error
+
+
+def new_output_folder(job: str) -> Path:
+    """outputs/JOB-1, JOB-2 and so on, for a call with no `out` whose work is too costly to keep only in memory."""
+    check_folder(OUTPUTS)
+    OUTPUTS.mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        with contextlib.suppress(FileExistsError):
+            (folder := OUTPUTS / f"{job}-{number}").mkdir()
+            break
+    return folder.resolve()
 
 
 def save_bytes(content: bytes, path: Path) -> Path:

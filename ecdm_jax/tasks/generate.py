@@ -55,7 +55,7 @@ def generate(
 
 
 def generate_from_prompt(
-    model: InspectedModel, interpreter: Interpreter, instruction: Instruction, options: GenerateOptions
+    model: InspectedModel, interpreter: Interpreter | None, instruction: Instruction, options: GenerateOptions
 ) -> list[Generated]:
     """The inspected model draws from the plain prompt, with no concepts given. Its results hold the reader's."""
     if options.settings or options.rounds != 1:
@@ -63,16 +63,17 @@ def generate_from_prompt(
     check_draws(count := options.count, options.seed)
     sampler = model.sampler(options.seed, model.backbone.image_size(options.height, options.width))
     pictures = sampler.draw([instruction.text(model.prompt_template)] * count, range(count))
+    seen = interpreter.interpret(pictures, [instruction] * count) if interpreter else None
     return [
         Generated(
             image=pictures[index],
             class_name=instruction.class_name,
-            concepts=seen.concepts,
+            concepts=seen[index].concepts if seen else {},
             seed=options.seed,
             index=index,
-            variant=seen.variant,
+            variant=interpreter.variant if interpreter else "default",
         )
-        for index, seen in enumerate(interpreter.interpret(pictures, [instruction] * count))
+        for index in range(count)
     ]
 
 

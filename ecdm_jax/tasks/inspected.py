@@ -6,10 +6,29 @@ from pathlib import Path
 from ecdm_jax.audit.drawn import SeededModel
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import Model, Sampling
+from ecdm_jax.config.jobs import PromptOptions, SamplerOptions
+from ecdm_jax.config.loading import require_batch_size
 from ecdm_jax.diffusion.sampler import Sampler
+from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.outputs import shareable_path
 from ecdm_jax.weights.files import canonical_id
 from ecdm_jax.weights.lora_files import Lora
+
+
+def open_backbone(
+    model: Model, precision: str, like: Backbone | None = None, gradient_checkpointing: bool = False
+) -> Backbone:
+    return Backbone(
+        str(model.name),
+        precision,
+        config=model.config,
+        like=like,
+        loras=model.loras,
+        embeddings=model.embeddings,
+        gradient_checkpointing=gradient_checkpointing,
+        prediction_type=model.prediction_type,
+        clip_skip=model.clip_skip,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +39,29 @@ class InspectedModel:
     negative_prompt: str = ""
     given: Model = dataclasses.field(default_factory=Model)  # as the user named it
     given_batch_size: int | None = None
+
+    @classmethod
+    def open(
+        cls, model: Model, precision: str | None, batch_size: int | None, like: Backbone | None = None
+    ) -> "InspectedModel":
+        """With no run. A single file takes the configs of `like`, if they fit it."""
+        if not model.name:
+            raise InputError("Name the model to draw with: give `model`.")
+        require_batch_size(batch_size)
+        backbone = open_backbone(model, precision or "auto", like)
+        return cls(backbone, backbone.usual_sampling, "{}", given=model, given_batch_size=batch_size)
+
+    def sampled_with(
+        self, options: SamplerOptions, eta: float | None = None, sampler: str | None = None
+    ) -> "InspectedModel":
+        """With the settings that are given in place of its own."""
+        sampling = self.sampling.overridden(options.steps, options.guidance, eta, sampler)
+        return dataclasses.replace(self, sampling=sampling)
+
+    def prompted_with(self, options: PromptOptions) -> "InspectedModel":
+        negative = self.negative_prompt if options.negative_prompt is None else options.negative_prompt
+        template = options.prompt_template or self.prompt_template
+        return dataclasses.replace(self, prompt_template=template, negative_prompt=negative)
 
     @property
     def title(self) -> str:

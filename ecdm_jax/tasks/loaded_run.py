@@ -33,7 +33,7 @@ from ecdm_jax.runtime.runs import Run
 from ecdm_jax.tasks.audit import LearnedClasses
 from ecdm_jax.tasks.concept_generator import ConceptGenerator
 from ecdm_jax.tasks.impute import Imputer
-from ecdm_jax.tasks.inspected import InspectedModel
+from ecdm_jax.tasks.inspected import InspectedModel, open_backbone
 from ecdm_jax.tasks.interpret import Interpreter
 from ecdm_jax.tasks.intervene import Intervener
 from ecdm_jax.tasks.prior import ConceptPrior, Instruction
@@ -65,7 +65,7 @@ class LoadedRun:
         if self.options.backbone or self._loras:
             _ = self.backbone  # a wrong one is refused at once, even by a job that does not use it
         if self.options.encoders:
-            _ = self._encoders
+            _ = self.encoders
 
     @functools.cached_property
     def backbone(self) -> Backbone:
@@ -88,27 +88,18 @@ class LoadedRun:
 
     def _open(self, model: Model) -> Backbone:
         """With no name, the model starts from the run's backbone, LoRAs included."""
-        config, loras, record = self.config, model.loras, self.run.backbone
-        prediction_type, clip_skip = model.prediction_type, model.clip_skip
-        if model.name:
-            name, configs, like = model.name, model.config, self.backbone
-        else:
-            name, like, loras = self._backbone_id, None, (*(self._loras or config.backbone_lora), *loras)
-            configs = config.backbone_config if Path(name).is_file() else None
-            prediction_type = prediction_type or record.get("prediction_type")
-            if not model.loras or config.clip_skip:  # otherwise, the headers of all the LoRAs decide
-                clip_skip = clip_skip or record.get("clip_skip")
-        return Backbone(
-            name,
-            self.options.precision or config.precision,
-            config=configs,
-            like=like,
-            loras=loras,
-            embeddings=model.embeddings,
-            gradient_checkpointing=config.gradient_checkpointing,
-            prediction_type=prediction_type,
-            clip_skip=clip_skip,
-        )
+        config, record, like = self.config, self.run.backbone, self.backbone if model.name else None
+        if not model.name:
+            keeps_clip_skip = not model.loras or config.clip_skip  # otherwise, the headers of all the LoRAs decide
+            model = dataclasses.replace(
+                model,
+                name=self._backbone_id,
+                config=config.backbone_config if Path(self._backbone_id).is_file() else None,
+                loras=(*(self._loras or config.backbone_lora), *model.loras),
+                prediction_type=model.prediction_type or record.get("prediction_type"),
+                clip_skip=model.clip_skip or (record.get("clip_skip") if keeps_clip_skip else None),
+            )
+        return open_backbone(model, self.options.precision or config.precision, like, config.gradient_checkpointing)
 
     @functools.cached_property
     def prior(self) -> ConceptPrior:
@@ -134,7 +125,7 @@ class LoadedRun:
             energy_features=features,
             backbone=self.backbone,
             size=self.generator.size,
-            open_encoders=lambda: self._encoders,
+            open_encoders=lambda: self.encoders,
             model_labelled=self.run.model_labelled,
         )
 
@@ -215,11 +206,11 @@ class LoadedRun:
         )
 
     @functools.cached_property
-    def _encoders(self) -> Sequence[ImageEncoder]:
+    def encoders(self) -> Sequence[ImageEncoder]:
         records, precision = self.run.backbone.get("encoders", ()), self.options.precision or "auto"
         return reopen_encoders(records, listed(self.options.encoders), precision)
 
     def _siglip(self) -> ImageEncoder:
         """The one that the run reads with, or else the default."""
-        own = next((each for each in self._encoders if isinstance(each, SiglipImages)), None)
+        own = next((each for each in self.encoders if isinstance(each, SiglipImages)), None)
         return own or open_encoder(SIGLIP, precision=self.options.precision or "auto")

@@ -1,4 +1,4 @@
-"""Training without labels: fill in a folder's unknown cells from words."""
+"""Training without labels: fill in a folder's unknown cells from words, or label what the backbone has drawn."""
 
 import dataclasses
 import itertools
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ecdm_jax.concepts import Labels, Vocabulary
-from ecdm_jax.config import Data, Folder
+from ecdm_jax.config import Data, Drawn
+from ecdm_jax.config.data import WithWords
 from ecdm_jax.data.datasets.dataset import SPLITS, Dataset
 from ecdm_jax.data.datasets.sources import load_dataset
 from ecdm_jax.data.tables.columns import LABELLED_BY, MODEL
@@ -28,10 +29,10 @@ OFTEN_NONE = 0.05  # a group gets a concept for "none of these" if at least this
 def labelled_dataset(config: Data) -> Dataset:
     """The config's data. If it gives concepts as words, every label is filled in."""
     dataset = load_dataset(config)
-    return _labelled(config, dataset) if isinstance(config, Folder) and config.concept else dataset
+    return _labelled(config, dataset) if isinstance(config, WithWords) and config.concept else dataset
 
 
-def _labelled(config: Folder, dataset: Dataset) -> Dataset:
+def _labelled(config: WithWords, dataset: Dataset) -> Dataset:
     vocabulary, pictures, (values, known) = dataset.vocabulary, dataset.pictures, dataset.labels
     encoders = pixel_encoders(config.encoder, labelled=True, argument="data.encoder")
     reader = PixelReader(vocabulary, config.subject_noun, encoders)
@@ -39,6 +40,8 @@ def _labelled(config: Folder, dataset: Dataset) -> Dataset:
     present, absent = known[taught] & (values[taught] > 0.5), known[taught] & (values[taught] <= 0.5)
     if (present.any(0) & absent.any(0)).any():
         reader.learn([pictures[row] for row in taught.tolist()], dataset.labels_of(taught))
+    if isinstance(config, Drawn):  # what was asked for teaches the reader, but an image need not show it
+        known = np.zeros_like(known)
     soft, abstained = reader.read(pictures)
     readable = np.array([reason is None for reason in abstained])
     if not readable.any():
@@ -55,7 +58,7 @@ def _labelled(config: Folder, dataset: Dataset) -> Dataset:
             f"{len(skipped)} image(s) are blank, noise or off-subject and get no model label, such as {first}."
         )
     filled = ~known & readable[:, None]
-    soft = np.where(filled, soft.round(2).clip(0.01, 0.99), values)  # never 0 or 1, which mark a person's cells
+    soft = np.where(filled, soft.round(2).clip(0.01, 0.99), values * known)  # never 0 or 1, which mark a person's cells
     vocabulary, labels, filled = _complete_groups(vocabulary, Labels(soft, known | filled), filled)
     changes: dict[str, Any] = {"labels": labels, "model_labelled": filled, "notes": tuple(notes)}
     return dataclasses.replace(dataset, vocabulary=vocabulary, **changes)

@@ -11,8 +11,8 @@ from typing import Any
 import jax
 from filelock import FileLock, Timeout
 
-from ecdm_jax.config import ENCODERS, Config, ECBMConfig, Folder
-from ecdm_jax.config.data import FromFiles
+from ecdm_jax.config import ENCODERS, Config, ECBMConfig
+from ecdm_jax.config.data import FromFiles, WithWords
 from ecdm_jax.data.datasets import diagnosis
 from ecdm_jax.data.datasets.dataset import SPLITS, Dataset
 from ecdm_jax.data.datasets.latents import content_digests
@@ -34,10 +34,7 @@ def train_run(
     recipe_for: Callable[[Any, Dataset], Recipe], config: Config | ECBMConfig, out: Path, start: Run | None = None
 ) -> Run:
     """`start` is a run whose concepts are carried over."""
-    check_can_train()
-    earlier = _earlier_run(out)
-    if earlier and earlier.config.kind != config.kind:
-        raise InputError(f"{out} holds an {earlier.config.kind.upper()} run. Choose another `out`.")
+    earlier = require_trainable(config, out)
     if isinstance(config, Config):
         config = _with_encoders(config, earlier)
     elif earlier and earlier.steps:
@@ -80,10 +77,10 @@ def train_run(
         hosts.wait()
         if hosts.is_first():
             run.write()
-            if isinstance(config.data, Folder) and config.data.concept:
+            if isinstance(config.data, WithWords) and config.data.concept:
                 log.info(
                     "The model's labels are in %s. To correct some, change them to 0 or 1, copy the table into the "
-                    "image folder as labels.csv, and train again with another `out`.",
+                    "image folder as labels.csv, and train on that folder with another `out`.",
                     save_csv(label_rows(dataset), out / "labels.csv"),
                 )
         trainable = sum(array.size for array in jax.tree.leaves(problem.params))
@@ -92,6 +89,17 @@ def train_run(
         )
         run.save_calibration(recipe.calibrate(optimise(run, problem), inputs))
     return run
+
+
+def require_trainable(config: Config | ECBMConfig, out: Path) -> Run | None:
+    """What can be refused before there is any data. Returns the run that the folder holds."""
+    check_can_train()
+    earlier = _earlier_run(out)
+    if earlier and earlier.config.kind != config.kind:
+        raise InputError(f"{out} holds an {earlier.config.kind.upper()} run. Choose another `out`.")
+    if earlier and earlier.steps and earlier.config.data.source != config.data.source:
+        raise InputError(f"{out} holds a run with another config, on other data. Choose another `out`.")
+    return earlier
 
 
 def _announce(config: Config | ECBMConfig) -> None:
@@ -105,7 +113,7 @@ def _announce(config: Config | ECBMConfig) -> None:
 def _with_encoders(config: Config, earlier: Run | None) -> Config:
     """A finished run keeps the reader that it has. Words are read by the reader's encoders, unless others are named."""
     encoders = config.calibration.encoders
-    if isinstance(config.data, Folder) and config.data.concept and not config.data.encoder and encoders != ENCODERS:
+    if isinstance(config.data, WithWords) and config.data.concept and not config.data.encoder and encoders != ENCODERS:
         config = replace(config, data=replace(config.data, encoder=encoders))
     if earlier and earlier.finished and earlier.config.steps == config.steps:
         if encoders and not earlier.config.calibration.encoders:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import ecdm_jax
-from ecdm_jax.cli.loading import HostArguments, RunArguments, has_words, open_reader
+from ecdm_jax.cli.loading import HostArguments, RunArguments, has_words, reader_options
 from ecdm_jax.cli.output import Output, exit_status
 from ecdm_jax.config import Model
-from ecdm_jax.config.auditing import CriteriaOptions, ModelAuditOptions, SelectionOptions
+from ecdm_jax.config.auditing import CriteriaOptions, ModelAuditOptions
 from ecdm_jax.config.loading import WordOptions
 from ecdm_jax.config.options import Flag, changed, names_of
 from ecdm_jax.errors import InputError
@@ -43,10 +43,12 @@ def run(arguments: Arguments) -> int:
     if arguments.junit:
         ci.check_junit_path(arguments.junit)
     job, out = arguments.job, arguments.audit or arguments.output.folder("audit")
-    only_discovers = job.discover and job.images and not (arguments.run.run or job.against)
+    needs_no_run = not arguments.run.run and (job.prompts or job.prompt_file or (job.images and not job.against))
+    if needs_no_run and not (job.images or job.discover or arguments.audit or has_words(arguments.words)):
+        raise InputError('Say what to look for, as in --concept "a woman|a man". Or give --run, for its concepts.')
     if arguments.audit:
         audit = decide_again(arguments, out)
-    elif has_words(arguments.words) or only_discovers:
+    elif has_words(arguments.words) or (job.discover and needs_no_run):
         audit = run_from_words(arguments, out)
     else:
         audit = arguments.run.ecdm(job, arguments.hosts).audit(arguments.model, **vars(job), out=out)
@@ -67,14 +69,16 @@ def decide_again(arguments: Arguments, folder: Path) -> "Audit":
 
 
 def run_from_words(arguments: Arguments, out: Path) -> "Audit":
-    options = changed(arguments.job)
-    if not (images := options.pop("images", None)):
-        raise InputError("Words read images that exist: give --images DIR.")
-    for_a_run = options.keys() - names_of(CriteriaOptions) - names_of(SelectionOptions)
-    reader = open_reader(
-        arguments.words, arguments.run, [*for_a_run, *changed(arguments.model), *changed(arguments.hosts)]
-    )
-    return reader.audit(images, **options, out=out)
+    options, model = changed(arguments.job), arguments.model
+    images = options.pop("images", None)
+    if images and changed(model):
+        raise InputError("`images` audits images that exist: leave out the `model`, its LoRAs and its embeddings.")
+    if not (images or model.name):
+        raise InputError("Say what the words are to read: a folder with --images, or --model with --prompt.")
+    opening = reader_options(arguments.words, arguments.run, "batch_size")
+    arguments.hosts.join()
+    reader = ecdm_jax.Reader(**opening)
+    return reader.audit(images or model, **options, batch_size=arguments.run.batch_size, out=out)
 
 
 def report(arguments: Arguments, audit: "Audit", out: Path) -> None:

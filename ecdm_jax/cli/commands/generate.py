@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import ecdm_jax
 from ecdm_jax.cli import tables
 from ecdm_jax.cli.loading import RunArguments
 from ecdm_jax.cli.output import Output
@@ -21,6 +22,11 @@ class Arguments:
 
 def run(arguments: Arguments) -> int:
     out, model = arguments.output.folder("generate"), arguments.model if changed(arguments.model) else None
-    results = arguments.run.ecdm(arguments.job).generate(**vars(arguments.job), model=model)
+    job, opening = arguments.job, arguments.run
+    if arguments.model.name and job.prompt is not None and not opening.run:
+        opening.require_only("precision", "batch_size", instead="`model` with `prompt` draws")
+        results = ecdm_jax.generate(arguments.model, **vars(job), **changed(opening))
+    else:
+        results = opening.ecdm(job).generate(**vars(job), model=model)
     arguments.output.show(results, reports.save(results, out), tables.print_made)
     return 0

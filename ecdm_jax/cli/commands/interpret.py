@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import ecdm_jax
 from ecdm_jax.cli import tables
-from ecdm_jax.cli.loading import ImagePaths, RunArguments, has_words, open_reader, readable
+from ecdm_jax.cli.loading import ImagePaths, RunArguments, has_words, needs_run, readable, reader_options
 from ecdm_jax.cli.output import Output
 from ecdm_jax.config import Model
 from ecdm_jax.config.jobs import InterpretOptions
@@ -44,7 +45,9 @@ def run_from_words(arguments: Arguments) -> int:
     if not arguments.images:
         raise InputError("Words read images that exist: give the images or their folder.")
     out = arguments.output.folder("interpret")
-    reader = open_reader(arguments.words, arguments.run, [*changed(arguments.job), *changed(arguments.model)])
+    if unused := [*changed(arguments.job), *changed(arguments.model)]:
+        raise needs_run(min(unused), f"`{next(iter(changed(arguments.words)))}` reads")
+    reader = ecdm_jax.Reader(**reader_options(arguments.words, arguments.run))
     images, status = readable(arguments.images)
     results = reader.read(images) if status else reader.read(arguments.images)
     arguments.output.show(results, reports.save(results, out), print_probabilities)

@@ -1,19 +1,25 @@
 """`ecdm repair`: a LoRA that mends an audit's findings, and an audit that shows whether it did."""
 
 import dataclasses
+import functools
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import ecdm_jax
-from ecdm_jax.cli.loading import HostArguments, RunArguments
+from ecdm_jax.cli.loading import HostArguments, RunArguments, has_words, reader_options
 from ecdm_jax.cli.output import UNDECIDED, Output, exit_status
 from ecdm_jax.config import Model, RepairConfig
 from ecdm_jax.config.auditing import RepairOptions
+from ecdm_jax.config.loading import WordOptions
 from ecdm_jax.config.options import Flag, changed
+from ecdm_jax.errors import InputError
+from ecdm_jax.runtime.runs import RUNS
 
 if TYPE_CHECKING:
     from ecdm_jax.audit.audit import Audit
+    from ecdm_jax.repair.results import Repair
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +27,11 @@ log = logging.getLogger(__name__)
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arguments:
     audit: Annotated[Path | None, Flag("AUDIT_DIR", "--from")] = None
-    """Mend this audit's findings, in the model that it audited."""
+    """Mend this audit's findings and suspected rates, in the model that it audited."""
     fail_on_findings: bool = False
-    """Also exit 3 if that audit is undecided, and so has nothing to mend."""
+    """Also exit 3 if that audit is undecided, and has nothing to mend."""
     job: RepairOptions
+    words: WordOptions
     output: Output
     training: RepairConfig
     learning_rate: float = RepairConfig.optimiser.learning_rate
@@ -38,22 +45,35 @@ def run(arguments: Arguments) -> int:
     """Exits as its proof does."""
     from ecdm_jax.runtime import hosts
 
-    job, opening = arguments.job, arguments.run
+    job = arguments.job
     optimiser = dataclasses.replace(arguments.training.optimiser, learning_rate=arguments.learning_rate)
     config = dataclasses.replace(arguments.training, optimiser=optimiser)
     audit = ecdm_jax.Audit.load(arguments.audit) if arguments.audit else None
-    if audit and audit.status != "failed" and not job.settings:
+    if audit and audit.status != "failed" and not audit.suspected and not job.settings:
         return nothing_to_repair(arguments, audit)
-    if audit and not opening.run and (folder := audit.provenance.run_folder) and Path(folder).is_dir():
-        opening = dataclasses.replace(opening, run=Path(folder))
     out, model = arguments.output.folder("repair"), arguments.model if changed(arguments.model) else None
-    result = opening.ecdm(job, arguments.hosts).repair(audit, model=model, config=config, out=out, **vars(job))
+    result = open_teacher(arguments, audit)(audit, model=model, config=config, out=out, **vars(job))
     if not result.status:
         return nothing_to_repair(arguments, audit)
     if hosts.is_first():
         print(result.to_json() if arguments.output.json else result)
         log.info("The LoRA is %s, and the report is %s.", result.lora, out / "repair.html")
     return exit_status(result.status)
+
+
+def open_teacher(arguments: Arguments, audit: "Audit | None") -> Callable[..., "Repair"]:
+    """The `repair` of the words or the run that are given, or else of those that made the audit."""
+    opening, by_words = arguments.run, audit is not None and audit.provenance.encoders is not None
+    if (by_words and not opening.run) or has_words(arguments.words):
+        options = reader_options(arguments.words, opening, "batch_size", otherwise="audit")
+        arguments.hosts.join()
+        reader = ecdm_jax.Reader.of_audit(audit, **options) if audit else ecdm_jax.Reader(**options)
+        return functools.partial(reader.repair, batch_size=opening.batch_size)
+    if audit and not opening.run and (folder := audit.provenance.run_folder) and Path(folder).is_dir():
+        opening = dataclasses.replace(opening, run=Path(folder))
+    if not (audit or opening.run) and arguments.model.name and not any(RUNS.glob("*/run.json")):
+        raise InputError('Name the concepts, as in --concept "a woman|a man". Or give --run, for its concepts.')
+    return opening.ecdm(arguments.job, arguments.hosts).repair
 
 
 def nothing_to_repair(arguments: Arguments, audit: "Audit | None") -> int:
@@ -63,6 +83,8 @@ def nothing_to_repair(arguments: Arguments, audit: "Audit | None") -> int:
     where = " in these classes" if arguments.job.classes else ""
     message = f"The audit has no finding{where}, so there is nothing to repair."
     undecided = audit is not None and audit.status == "undecided"
+    if audit and audit.status == "measured":
+        message += " Say what you expect with: ecdm audit --from AUDIT_DIR --expect CSV"
     if undecided:
         message += " It is undecided, though: settle it first."
     if arguments.output.json:

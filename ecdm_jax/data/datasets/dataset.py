@@ -19,23 +19,23 @@ SPLITS = ("train", "calibration", "test")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Drawn:
+class Procedural:
     """An image that is drawn on demand. Its key stands for its content."""
 
     key: str
     draw: Callable[[], Image.Image]
 
 
-DatasetImage = Path | Drawn
-DatasetImages = Sequence[ImageSource | Drawn]
+DatasetImage = Path | Procedural
+DatasetImages = Sequence[ImageSource | Procedural]
 
 
-def open_picture(picture: ImageSource | Drawn) -> Image.Image:
-    return picture.draw() if isinstance(picture, Drawn) else read_image(picture)
+def open_picture(picture: ImageSource | Procedural) -> Image.Image:
+    return picture.draw() if isinstance(picture, Procedural) else read_image(picture)
 
 
 def picture_digest(picture: DatasetImage) -> str:
-    return picture.key if isinstance(picture, Drawn) else file_digest(picture)
+    return picture.key if isinstance(picture, Procedural) else file_digest(picture)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Dataset:
     missing: tuple[str, ...] = ()  # images that are labelled but absent, and so left out
     notes: tuple[str, ...] = ()  # whatever else the user should know about how the data was read
     model_labelled: Bool[np.ndarray, "rows concepts"] | None = None  # the cells that a model filled in
-    root: Path | None = None  # of a folder of the user's
+    root: Path | None = None  # of a folder of images
 
     @property
     def by_model(self) -> Bool[np.ndarray, "rows concepts"]:
@@ -93,9 +93,10 @@ def build_dataset(
     notes: Sequence[str] = (),
     model_labelled: np.ndarray | None = None,
     deduce: bool = True,
+    root: Path | None = None,
 ) -> Dataset:
     """Leave out absent images and the classes that they empty, and split the rest. `deduce` completes the groups."""
-    found = [isinstance(entry.picture, Drawn) or entry.picture.is_file() for entry in entries]
+    found = [isinstance(entry.picture, Procedural) or entry.picture.is_file() for entry in entries]
     missing = tuple(str(entry.picture) for entry, here in zip(entries, found, strict=True) if not here)
     if not any(found):
         raise InputError("None of the labelled images was found" + (f", such as {missing[0]}." if missing else "."))
@@ -119,11 +120,11 @@ def build_dataset(
     labels = Labels(labels.values[order].astype(np.float32), labels.known[order])
     pictures, by_model = [entry.picture for entry in entries], None if model_labelled is None else model_labelled[order]
     labels = vocabulary.deduce(labels) if deduce else labels
-    return Dataset(vocabulary, pictures, classes, labels, splits, missing, tuple(notes), by_model)
+    return Dataset(vocabulary, pictures, classes, labels, splits, missing, tuple(notes), by_model, root)
 
 
 def _name(picture: DatasetImage) -> str:
-    return picture.key if isinstance(picture, Drawn) else picture.name
+    return picture.key if isinstance(picture, Procedural) else picture.name
 
 
 def _lot(seed: int, *names: str) -> bytes:

@@ -64,8 +64,7 @@ def dataset(config: Folder) -> Dataset:
     vocabulary = dataclasses.replace(vocabulary, classes=tuple(sorted(set(filter(None, class_names)), key=fold)))
     notes += _near_twins(vocabulary.classes)
     by_model, labels = model_cells(table, labels)[rows], Labels(labels.values[rows], labels.known[rows])
-    built = build_dataset(config, vocabulary, entries, labels, notes, by_model, deduce=not config.concept)
-    return dataclasses.replace(built, root=root)
+    return build_dataset(config, vocabulary, entries, labels, notes, by_model, deduce=not config.concept, root=root)
 
 
 def _by_name(table: Table, column: str, listing: Listing) -> list[tuple[int, Path]]:

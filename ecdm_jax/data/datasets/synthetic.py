@@ -8,7 +8,7 @@ from PIL import Image
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Sketchbirds
 from ecdm_jax.data.datasets import sketchbirds
-from ecdm_jax.data.datasets.dataset import Dataset, DatasetEntry, Drawn, build_dataset
+from ecdm_jax.data.datasets.dataset import Dataset, DatasetEntry, Procedural, build_dataset
 
 VOCABULARY = Vocabulary(
     concepts=tuple(sketchbirds.CONCEPT_NAMES),
@@ -29,7 +29,9 @@ def dataset(config: Sketchbirds) -> Dataset:
         species = VOCABULARY.classes[index % len(VOCABULARY.classes)]
         bird = sketchbirds.sample_bird(species, rng)
         key = f"sketchbird {config.seed} {index}: {' '.join(bird.values())}"
-        entries.append(DatasetEntry(Drawn(key, functools.partial(_draw, bird, (config.seed, index + 1))), key, species))
+        entries.append(
+            DatasetEntry(Procedural(key, functools.partial(_draw, bird, (config.seed, index + 1))), key, species)
+        )
         vectors.append(sketchbirds.concept_vector(bird))
     values = np.stack(vectors)
     return build_dataset(config, VOCABULARY, entries, Labels(values, np.ones_like(values, bool)))

@@ -67,15 +67,26 @@ class Table(NamedTuple):
         return InputError(f"{self.place(index)}, column {column!r}: {cause}")
 
 
-def read_table(path: Path, key_columns: Iterable[str], hint: str = RENAME) -> Table:
-    """The header is the first row that names one of `key_columns` beside some other. `hint` helps if there is none.
+def read_lines(path: Path, what: str) -> list[str]:
+    """The lines of a text file that are not blank. `what` names what each one holds."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, with a {what} on each line.") from error
+    if not (lines := [line.strip() for line in text.splitlines() if line.strip()]):
+        raise InputError(f"{path} is empty. Write a {what} on each line.")
+    return lines
 
-    A workbook gives the rows of every sheet that has such a header.
+
+def read_table(path: Path, key_columns: Iterable[str], hint: str = RENAME, may_be_alone: bool = False) -> Table:
+    """The header is the first row that names one of `key_columns`, beside some other unless it `may_be_alone`.
+
+    `hint` helps if there is none. A workbook gives the rows of every sheet that has such a header.
     """
     keys = {fold(name): name for name in key_columns}
 
     def is_header(cells: list[str]) -> bool:
-        return sum(map(bool, cells)) > 1 and any(fold(cell) in keys for cell in cells)
+        return (may_be_alone or sum(map(bool, cells)) > 1) and any(fold(cell) in keys for cell in cells)
 
     try:
         table = _from_workbook(path, is_header) if path.suffix.lower() == ".xlsx" else _from_text(path, is_header)
@@ -86,7 +97,8 @@ def read_table(path: Path, key_columns: Iterable[str], hint: str = RENAME) -> Ta
         raise InputError(f"Cannot read the table {path} ({first_line(error)}).") from error
     if table is None:
         wanted = " or ".join(map(repr, list(keys.values())[:2]))
-        raise InputError(f"{path} has no header row with a column {wanted} and at least one more. {hint}")
+        others = "" if may_be_alone else " and at least one more"
+        raise InputError(f"{path} has no header row with a column {wanted}{others}. {hint}")
     check_size(len(table.numbers), 0, path)
     if not table.numbers:
         raise InputError(f"{path} has a header, but no rows below it.")

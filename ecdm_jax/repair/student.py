@@ -1,0 +1,106 @@
+"""The model with a LoRA that is being trained: its examples, its training, and the measuring of its rates."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.config import RepairConfig
+from ecdm_jax.config.training import Budget
+from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.paths import STEPS, Paths
+from ecdm_jax.repair.correcting import Aims, Measurement
+from ecdm_jax.repair.examples import TeacherImages, TrainingSet
+from ecdm_jax.repair.lora import Examples, lora_problem, predicted_noise, scaled, training_bytes
+from ecdm_jax.runtime.batching import in_batches, in_threads
+from ecdm_jax.runtime.runs import TrainingFolder
+from ecdm_jax.tasks.steering import Steerer
+from ecdm_jax.training.loop import optimise
+from ecdm_jax.training.pieces import fitted_pieces
+from ecdm_jax.weights.lora import LoraParams
+
+LOWEST_TAUGHT = 0.2  # of the noise schedule. Below it the model draws details, which are left as they are
+
+
+class Student:
+    """`held` has a prompt for each image whose path the LoRA must leave as it is."""
+
+    def __init__(self, steerer: Steerer, taught: Sequence[TeacherImages], held: Sequence[str], seed: int) -> None:
+        self.paths, self.reader, self.seed = steerer.paths, steerer.reader, seed
+        self.sampler, self.model = self.paths.sampler, self.paths.backbone
+        mended = sorted({str(prompt) for images in taught for prompt in images.prompts})
+        prompts = dict.fromkeys([self.sampler.negative_prompt, *held, *mended])
+        self._rows = {prompt: row for row, prompt in enumerate(prompts)}
+        self.conditioning = self.paths.embedded(list(prompts))
+        self.kept = self._kept(np.array(held), taught)
+
+    def examples(self, images: TeacherImages) -> Examples:
+        examples = self._along(images.paths, images.prompts, images.paths.positive)
+        return examples.rows(self._is_taught(examples.timesteps))
+
+    def moved(self, params: LoraParams, images: TeacherImages, distances: np.ndarray) -> Examples:
+        """The LoRA's own predictions, each moved towards its teacher's by that image's distance."""
+        examples = self.examples(images)
+        shares = distances.repeat(STEPS)[self._is_taught(images.paths.timesteps.ravel()), None, None, None]
+        if (shares == 1).all():
+            return examples
+        own = self._predictions(self.model.with_lora(scaled(params)), examples)
+        return examples._replace(noise=(own + shares * (examples.noise - own)).astype(own.dtype))
+
+    def train(
+        self, start: LoraParams | None, taught: Examples, config: RepairConfig, folder: Path, label: str
+    ) -> LoraParams:
+        model, reserved = self.model, training_bytes(self.model.unet, config.rank)
+        pieces, checkpointing = fitted_pieces(
+            model, self.sampler.size, [config.batch_size], config.accumulate or 1, reserved
+        )
+        diffusion = Diffusion.of(model, checkpointing)
+        problem = lora_problem(diffusion, self.conditioning, taught, self.kept, config, self.seed)
+        if start is not None:
+            problem = dataclasses.replace(problem, params=start)
+        budget = Budget(
+            config.steps, config.batch_size, pieces, config.checkpoint_every, self.seed, False, config.optimiser
+        )
+        return optimise(TrainingFolder(folder, budget), problem, label)
+
+    def measure(self, params: LoraParams, training_set: TrainingSet) -> Measurement:
+        """With the job's own sampler, on noise that neither the examples nor the proof have."""
+        repaired = dataclasses.replace(self.sampler, backbone=self.model.with_lora(scaled(params)))
+        indices, aims = training_set.indices_to_measure(), Aims.of(self.reader, training_set.target)
+        prompts = [training_set.target.prompt] * len(indices)
+        reading = self.reader.read(repaired.draw(prompts, indices.tolist()), prompts)
+        shown = [row > 0.5 for row, reason in zip(*reading, strict=True) if reason is None]
+        return Measurement(aims, np.mean(shown, axis=0) if shown else aims.low, len(shown))
+
+    def _kept(self, prompts: np.ndarray, taught: Sequence[TeacherImages]) -> Examples:
+        """The held prompts on their own paths, and on the mended ones, where only the words can tell them apart.
+
+        Guidance also needs the negative prompt to hold on every path.
+        """
+        rng, own = np.random.default_rng(0), self.paths.of_prompts(prompts, self.paths.new_indices(len(prompts)))
+        positive, every = self._along(own, prompts, own.positive), [own, *(images.paths for images in taught)]
+        negative = Examples.joined(
+            [self._along(x, [self.sampler.negative_prompt] * len(x.final), x.negative) for x in every]
+        )
+        mended, half = Examples.joined([self.examples(images) for images in taught]), len(positive.prompts) // 2
+        crossed = mended.rows(rng.integers(len(mended.prompts), size=half))
+        crossed = crossed._replace(prompts=rng.permutation(positive.prompts)[:half])
+        crossed = crossed._replace(noise=self._predictions(self.model, crossed))
+        return Examples.joined([positive, crossed, negative.rows(rng.permutation(len(negative.prompts))[:half])])
+
+    def _along(self, paths: Paths, prompts: Sequence[str] | np.ndarray, noise: np.ndarray) -> Examples:
+        rows = np.array([self._rows[prompt] for prompt in prompts], np.int32).repeat(STEPS)
+        return Examples(np.concatenate(paths.latents), np.concatenate(paths.timesteps), rows, np.concatenate(noise))
+
+    def _is_taught(self, timesteps: np.ndarray) -> np.ndarray:
+        return timesteps >= LOWEST_TAUGHT * self.paths.diffusion.schedule.length
+
+    def _predictions(self, model: Backbone, examples: Examples) -> np.ndarray:
+        diffusion = Diffusion.of(model)
+
+        def predict(latents: np.ndarray, timesteps: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return predicted_noise(diffusion, latents, timesteps, self.conditioning.rows(rows))
+
+        return in_batches(in_threads(predict), *examples[:3], size=self.sampler.batch_size, across_hosts=True)
