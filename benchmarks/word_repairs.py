@@ -6,6 +6,7 @@ Each is set beside UCE's debiasing loop on the same request.
 """
 
 import csv
+import logging
 import sys
 import time
 from collections.abc import Sequence
@@ -123,6 +124,8 @@ def birds() -> None:
 
 
 if __name__ == "__main__":
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("ecdm_jax").setLevel(logging.INFO)
     with show_progress():
         for part in sys.argv[1:] or (*REQUESTS, "birds"):
             birds() if part == "birds" else faces(part)

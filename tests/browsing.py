@@ -12,14 +12,16 @@ expect.set_options(timeout=120_000)  # an action may compile first
 
 
 @contextlib.contextmanager
-def serving(model, vocabulary):
+def serving(model, vocabulary, **options):
     """In this process, which has compiled the model already."""
     from ecdm_jax.serve import page
     from ecdm_jax.serve.actions import Actions
     from ecdm_jax.serve.auditing import Auditing
 
     with mock.patch.dict(os.environ), page.own_folder() as files:
-        blocks = page.build_page(Auditing(files, model), Actions(model, vocabulary, files))
+        blocks = page.build_page(
+            Auditing(files, files.root / "kept", model, **options), model and Actions(model, vocabulary, files)
+        )
         try:
             yield page.launch(blocks, None)
         finally:

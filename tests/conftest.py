@@ -43,6 +43,13 @@ def one_device():
         yield
 
 
+@pytest.fixture(autouse=True)
+def outputs(tmp_path, monkeypatch):
+    """Where a call with no `out` keeps its work."""
+    monkeypatch.setattr("ecdm_jax.runtime.outputs.OUTPUTS", tmp_path / "outputs")
+    return tmp_path / "outputs"
+
+
 @pytest.fixture(scope="module", autouse=True)
 def free_compiled_programs():
     """Each program holds memory maps, and a process that passes Linux's limit of 65,530 crashes."""
@@ -56,11 +63,21 @@ def free_compiled_programs():
 
 @pytest.fixture
 def never_abstains(monkeypatch):
-    """A random UNet draws noise. With this, a run's reader takes it for images."""
-    from ecdm_jax.readers import energy, interface
+    """A random UNet draws noise. With this, a reader takes it for images."""
+    from ecdm_jax.readers import energy, interface, screening
 
+    monkeypatch.setattr(screening, "screen", lambda image: interface.READABLE)
+    monkeypatch.setattr(screening.Screen, "key", "never abstains")
     monkeypatch.setattr(energy, "screen", lambda image: interface.READABLE)
     monkeypatch.setattr(energy.EnergyReader, "off_subject", lambda _, pictures, __: np.zeros(len(pictures), bool))
+
+
+@pytest.fixture
+def teaches_anything(monkeypatch, never_abstains):
+    """A random UNet draws no concept. With this, every teacher passes its first trial."""
+    monkeypatch.setattr("ecdm_jax.repair.redrawing.DRAWN_AS_ASKED", 0)
+    monkeypatch.setattr("ecdm_jax.tasks.steering.GOOD", 0)
+    monkeypatch.setattr("ecdm_jax.tasks.steering.USABLE", 0)
 
 
 @pytest.fixture

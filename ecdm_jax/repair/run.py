@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 LORA_FILE = "repair.safetensors"
 TEACHER_STREAM = 2**30  # added to the proof's seed, so that training never sees the proof's noise
+HOLDING_BESIDE_EDITS = 4  # times the usual weight. The held prompts then include near neighbours of the mended ones
 MOST_HELD = 512  # images of the prompts that the user or the run has named
 
 
@@ -58,7 +59,10 @@ def train_lora(job: Job, folder: Path) -> LoraParams:
     write_bytes(folder / "repair.json", json_bytes({"id": _identity(job)}))
     if job.config.method == "closed-form":
         return _closed_form(job, [each.target for each in sets], named)
-    return distil(steerer, sets, _held_images(job, named), job.config, job.seed, folder)
+    config = job.config
+    if all(target.only_shares for target in job.targets):
+        config = dataclasses.replace(config, hold_weight=HOLDING_BESIDE_EDITS * config.hold_weight)
+    return distil(steerer, sets, _held_images(job, named), config, job.seed, folder)
 
 
 def _training_set(job: Job, steerer: Steerer, target: Target) -> TrainingSet:

@@ -18,6 +18,8 @@ from ecdm_jax.runtime.storage import atomic_write, write_bytes
 
 OUTCOMES = ("mended", "remaining", "improved", "regressed", "undecided")
 PRESERVED_SHOWN, SIDE_EFFECTS_SHOWN, OTHERS_SHOWN = 12, 8, 8
+NOT_PROVED = "As expected, but not proved"
+HEADINGS = ("Not mended", "Improved", NOT_PROVED, "Harmed", "Undecided", "Mended")
 OTHER_PROMPTS = {"held": "if they were held in training", "unseen": "if they were not"}
 OFTEN_HALF_DRAWN = 0.25
 
@@ -44,12 +46,14 @@ def _proof(repair: Repair) -> Audit:
 def outcome_lines(repair: Repair) -> dict[str, list[Line]]:
     """By heading, with a line for each trait. One is mended only if all of its rates are."""
     audit, remaining = _proof(repair), repair.remaining
-    lines: dict[str, list[Line]] = {name: [] for name in ("Not mended", "Improved", "Harmed", "Undecided", "Mended")}
+    lines: dict[str, list[Line]] = {name: [] for name in HEADINGS}
     for rates in sentences.by_trait(audit, [*remaining, *repair.mended]):
         if not (left := [rate for rate in rates if rate in remaining]):
             heading = "Mended"
         elif any(rate.nearer for rate in rates) and not any(rate.change == "regressed" for rate in rates):
             heading = "Improved"
+        elif all(rate.count and rate.verdict == "cannot tell" and not rate.suspected for rate in left):
+            heading = NOT_PROVED
         else:
             heading = "Not mended"
         lines[heading].append(_line(left or rates))
@@ -73,7 +77,10 @@ def _line(rates: list[Rate]) -> Line:
 def headline(repair: Repair) -> str:
     counts = {heading: len(lines) for heading, lines in outcome_lines(repair).items()}
     mended, improved = counts.get("Mended", 0), counts.get("Improved", 0)
-    clauses = [f"{mended} of {mended + improved + counts.get('Not mended', 0)} shown to be mended"]
+    unproved = counts.get(NOT_PROVED, 0)
+    clauses = [f"{mended} of {mended + improved + unproved + counts.get('Not mended', 0)} shown to be mended"]
+    if unproved:
+        clauses.append(f"{unproved} as expected but not proved")
     if improved:
         clauses.append(f"{improved} improved")
     if harmed := counts.get("Harmed"):
@@ -81,7 +88,8 @@ def headline(repair: Repair) -> str:
     if repair.undecided:
         clauses.append(f"{plural(len(repair.undecided), 'other rate')} not shown to be unharmed")
     elif not harmed:
-        clauses.append("all other rates shown to be unharmed")
+        has_others = len(_proof(repair).rates) > len(repair.mended) + len(repair.remaining)
+        clauses.append("all other rates shown to be unharmed" if has_others else "no other rate was tested")
     if repair.harmful:
         clauses.append(f"{plural(len(repair.harmful), 'side effect')} on other prompts")
     return f"{str(repair.status).capitalize()}: {', '.join(clauses[:-1])}, and {clauses[-1]}."

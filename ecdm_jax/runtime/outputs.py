@@ -29,13 +29,13 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"Cannot write into {folder} ({error.strerror}). Choose another `out`.") from error
 
 
-def new_output_folder(job: str) -> Path:
+def new_output_folder(job: str, parent: Path | None = None) -> Path:
     """outputs/JOB-1, JOB-2 and so on, for a call with no `out` whose work is too costly to keep only in memory."""
-    check_folder(OUTPUTS)
-    OUTPUTS.mkdir(exist_ok=True)
+    check_folder(parent := parent or OUTPUTS)
+    parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):
         with contextlib.suppress(FileExistsError):
-            (folder := OUTPUTS / f"{job}-{number}").mkdir()
+            (folder := parent / f"{job}-{number}").mkdir()
             break
     return folder.resolve()
 

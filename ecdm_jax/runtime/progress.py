@@ -38,8 +38,11 @@ def _lines(label: str, total: int, done: int) -> Callable[[int], None]:
         nonlocal done, printed_at, printed
         done, now = done + count, time.monotonic()
         if count and now - printed_at >= SECONDS_BETWEEN_LINES:
-            left = (total - done) * (now - printed_at) / (done - printed)
-            print(f"{label}: {done:,} of {total:,}, about {duration(left)} left", file=sys.stderr, flush=True)
+            line = f"{label}: {done:,}"
+            if done <= total:  # which may have been only an estimate
+                left = (total - done) * (now - printed_at) / (done - printed)
+                line += f" of {total:,}, about {duration(left)} left"
+            print(line, file=sys.stderr, flush=True)
             printed_at, printed = now, done
 
     return advance

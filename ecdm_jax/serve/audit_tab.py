@@ -11,12 +11,14 @@ from PIL import ImageOps
 from ecdm_jax.audit.to_check import concepts_to_check
 from ecdm_jax.config import RepairConfig
 from ecdm_jax.data.pictures.images import read_image
+from ecdm_jax.repair.targets import faults_of
 from ecdm_jax.report.headlines import headline
-from ecdm_jax.serve.auditing import Auditing, Review
+from ecdm_jax.serve.auditing import Asked, Auditing, Review
 from ecdm_jax.serve.components import EVENT, LATEST, explained, note_box, picture_box
 
 ANSWERS = {"Yes": 1, "No": 0, "Can't tell": None}
 UNTIL_DECIDED = "With 0, as many as it takes to decide."
+EXTRAS = [("Test only what each prompt names", "adherence"), ("Discover differences", "discover")]
 WITH_PLACES = "(files, _, ...others) => [files, JSON.stringify(window.ecdmPlaces ?? []), ...others]"  # see page.js
 
 
@@ -39,12 +41,17 @@ class AuditTab:
                 with gr.Row():
                     self.words = gr.Textbox(label="Concepts", info=hint, lines=3, placeholder="a woman|a man\na hat")
                     self.subject = gr.Textbox(label="Subject (optional)", info='What they are of, such as "face".')
+                self.extras = gr.CheckboxGroup(EXTRAS, value=[], label="Also")
                 self.audit_folder = gr.Button("Audit the folder", variant="primary")
             with gr.Column():
                 self.expect = gr.File(label="Expected rates, as CSV (optional)", height=150, elem_id="expect")
-                with gr.Column(visible=bool(model)):
+                with gr.Column(visible=self.auditing.can_draw):
                     classes = list(model.class_names) if model else []
-                    self.classes = gr.Dropdown(classes, value=[], multiselect=True, label="Draw only these")
+                    hint = "One on each line." + (" Leave it empty for the run's classes." if classes else "")
+                    self.prompts = gr.Textbox(label="Prompts", info=hint, lines=2, placeholder="a photo of a nurse")
+                    self.classes = gr.Dropdown(
+                        classes, value=[], multiselect=True, label="Draw only these", visible=bool(classes)
+                    )
                     self.count = gr.Number(0, label="Images of each", info=UNTIL_DECIDED, precision=0, minimum=0)
                     self.audit_model = gr.Button("Audit the model", variant="primary")
 
@@ -61,6 +68,11 @@ class AuditTab:
                         self.answers = {x: gr.Button(text, min_width=60) for text, x in ANSWERS.items()}
                     self.apply = gr.Button("Update the report with my answers")
             with gr.Column(visible=False) as self.repairing:
+                with gr.Row():
+                    self.keep = gr.Textbox(label="Keep these as they are (optional)", info="A prompt on each line.")
+                    self.wordings = gr.Textbox(
+                        label="Wordings (optional)", info='How to ask for a concept: "a man=a photo of a male nurse".'
+                    )
                 with gr.Row(equal_height=True):
                     self.steps = gr.Number(RepairConfig.steps, label="Training steps", precision=0, minimum=1)
                     self.repair = gr.Button("Repair the model", variant="primary")
@@ -72,7 +84,7 @@ class AuditTab:
         outputs = [self.review, self.results, self.verdict, self.report, self.download, self.concept, *checking]
         outputs += [self.typed, self.repairing, self.lora, self.proof]
         busy: dict[str, Any] = {"show_progress_on": [self.folder, self.verdict], **EVENT}
-        typed = [self.words, self.subject, self.classes, self.count]
+        typed = [self.words, self.subject, self.prompts, self.classes, self.count, self.extras]  # as in `Asked`
         of_folder = [self.folder, self.places, self.expect, *typed]
         self.audit_folder.click(explained(self._of_folder), of_folder, outputs, js=WITH_PLACES, **busy)
         self.audit_model.click(explained(self._of_model), [self.expect, *typed], outputs, **busy)
@@ -86,37 +98,36 @@ class AuditTab:
         for value, button in self.answers.items():
             button.click(explained(functools.partial(self._answer, value)), asked, checking, **EVENT)
         self.apply.click(explained(self._applied), asked, outputs, **busy)
-        self.repair.click(
-            explained(self._repaired), [self.review, self.steps, self.count], [self.lora, self.proof], **EVENT
-        )
+        to_repair = [self.review, self.steps, self.count, self.keep, self.wordings]
+        self.repair.click(explained(self._repaired), to_repair, [self.lora, self.proof], **EVENT)
 
     def _of_folder(self, uploads: list[str] | None, places: str, expect: str | None, *typed: Any) -> dict[Any, Any]:
-        words, subject, _, _ = typed
         pictures = self.auditing.files.folder_of(uploads, json.loads(places)) if uploads else None
-        review = self.auditing.audit_folder(pictures, words or "", subject or "", Path(expect) if expect else None)
+        review = self.auditing.audit_folder(pictures, Asked(*typed), Path(expect) if expect else None)
         return self._shown(review) | {self.typed: typed}
 
     def _of_model(self, expect: str | None, *typed: Any) -> dict[Any, Any]:
-        _, _, classes, count = typed
-        review = self.auditing.audit_model(classes, count or None, Path(expect) if expect else None)
+        review = self.auditing.audit_model(Asked(*typed), Path(expect) if expect else None)
         return self._shown(review) | {self.typed: typed}
 
     def _shown(self, review: Review, concept: str | None = None) -> dict[Any, Any]:
         audit = review.audit
-        concept = concept or concepts_to_check(audit)[0]
+        concept = concept or next(iter(concepts_to_check(audit)), "")  # discovery needs none
         return {
             self.review: review,
             self.results: gr.Column(visible=True),
-            self.verdict: headline(audit),
+            self.verdict: headline(audit) + (f"\nIt is kept in {review.folder}." if review.repair else ""),
             self.report: audit._repr_html_(),
-            self.download: str(review.folder / "audit.html"),
-            self.concept: gr.Dropdown(list(audit.reader), value=concept),
-            self.repairing: gr.Column(visible=review.repairable and audit.status == "failed"),
+            self.download: self.auditing.files.offered(review.folder / "audit.html"),
+            self.concept: gr.Dropdown(list(audit.reader), value=concept or None),
+            self.repairing: gr.Column(visible=bool(review.repair and faults_of(audit))),
             self.lora: gr.DownloadButton(visible=False),
             self.proof: "",
         } | self._question(review, concept)
 
     def _question(self, review: Review, concept: str) -> dict[Any, Any]:
+        if not concept:
+            return {self.picture: None, self.question: "There is no concept to check."}
         picture, done = review.next_picture(concept), f"{review.answered(concept)} answered"
         if picture is None:
             return {self.picture: None, self.question: f"That is all for {concept}: {done}."}
@@ -131,8 +142,9 @@ class AuditTab:
         review.apply_answers()
         return self._shown(review, concept)
 
-    def _repaired(self, review: Review, steps: int | None, count: int | None) -> tuple[Any, str]:
-        repair = self.auditing.repair(review, steps or 0, count or None)
-        return gr.DownloadButton(
-            value=repair.lora and str(repair.lora), visible=bool(repair.lora)
-        ), repair._repr_html_()
+    def _repaired(
+        self, review: Review, steps: int | None, count: int | None, keep: str, wordings: str
+    ) -> tuple[Any, str]:
+        repair = self.auditing.repair(review, steps or 0, count or None, keep, wordings)
+        lora = repair.lora and self.auditing.files.offered(repair.lora)
+        return gr.DownloadButton(value=lora, visible=bool(lora)), repair._repr_html_()

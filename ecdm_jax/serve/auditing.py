@@ -1,8 +1,11 @@
 """What the controls of the Audit tab do. Nothing here knows Gradio."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from ecdm_jax.api.ecdm import ECDM
 from ecdm_jax.api.reader import Reader
@@ -12,7 +15,7 @@ from ecdm_jax.config import Model, RepairConfig
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.repair.results import Repair
-from ecdm_jax.runtime.outputs import csv_bytes
+from ecdm_jax.runtime.outputs import csv_bytes, new_output_folder
 from ecdm_jax.runtime.storage import write_bytes
 from ecdm_jax.serve.files import Files
 
@@ -23,7 +26,7 @@ class Review:
 
     audit: Audit
     folder: Path
-    repairable: bool
+    repair: Callable[..., Repair] | None  # for an audit of a model
     answers: dict[tuple[str, str], int | None] = dataclasses.field(default_factory=dict)
 
     def next_picture(self, concept: str) -> Picture | None:
@@ -58,38 +61,78 @@ class Review:
         self.audit.save(self.folder)
 
 
+class Asked(NamedTuple):
+    """What the user has typed and ticked. Each text has an entry on each line."""
+
+    words: str
+    subject: str
+    prompts: str
+    classes: Sequence[str]
+    count: int | None
+    extras: Sequence[str]  # the names of options that are turned on, such as "discover"
+
+
 @dataclasses.dataclass(frozen=True)
 class Auditing:
-    """`model` is the run, if there is one, and `inspected` the generator that it audits and repairs."""
+    """`model` is the run, if there is one, and `inspected` the generator that is audited and repaired.
+
+    What a model draws, and its LoRAs, are kept in `out`, as they took long to make.
+    """
 
     files: Files
+    out: Path
     model: ECDM | None = None
     inspected: Model = dataclasses.field(default_factory=Model)
     encoders: Sequence[str] = ()
     precision: str = "auto"
+    batch_size: int | None = None
 
-    def audit_folder(self, pictures: Path | None, words: str, subject: str, expect: Path | None) -> Review:
+    @property
+    def can_draw(self) -> bool:
+        return bool(self.model or self.inspected.name)
+
+    def audit_folder(self, pictures: Path | None, asked: Asked, expect: Path | None) -> Review:
         """With no words, a run reads its own concepts."""
-        out, concepts = self.files.new_folder() / "audit", [line for line in words.splitlines() if line.strip()]
         if pictures is None:
             raise InputError("Drop in a folder of images first.")
-        if self.model and not concepts:
-            audit = self.model.audit(images=pictures, expect=expect, out=out)
-        else:
-            reader = Reader(concepts, subject=subject.strip() or None, encoders=self.encoders, precision=self.precision)
-            audit = reader.audit(pictures, expect=expect, out=out)
-        return Review(audit, out, repairable=False)
+        out, options = self.files.new_folder() / "audit", dict.fromkeys(asked.extras, True)
+        if self.model and not _lines(asked.words):
+            return Review(self.model.audit(images=pictures, expect=expect, out=out, **options), out, None)
+        return Review(self._reader(asked).audit(pictures, expect=expect, out=out, **options), out, None)
 
-    def audit_model(self, classes: Sequence[str], count: int | None, expect: Path | None) -> Review:
-        out = self.files.new_folder() / "audit"
-        audit = self._run().audit(self.inspected, classes=classes, count=count, expect=expect, out=out)
-        return Review(audit, out, repairable=True)
+    def audit_model(self, asked: Asked, expect: Path | None) -> Review:
+        """Likewise. With no prompts, a run draws its own classes."""
+        options: dict[str, Any] = {"prompts": _lines(asked.prompts), "classes": asked.classes, "expect": expect}
+        options |= dict.fromkeys(asked.extras, True) | {"count": asked.count or None}
+        with self._new_folder("audit") as out:
+            if self.model and not _lines(asked.words):
+                return Review(self.model.audit(self.inspected, out=out, **options), out, self.model.repair)
+            if not self.inspected.name:
+                raise InputError("To audit a model in your own words, start the page with: ecdm serve --model MODEL")
+            reader = self._reader(asked)
+            audit = reader.audit(self.inspected, batch_size=self.batch_size, out=out, **options)
+            return Review(audit, out, functools.partial(reader.repair, batch_size=self.batch_size))
 
-    def repair(self, review: Review, steps: int, count: int | None) -> Repair:
-        out = self.files.new_folder() / "repair"
-        return self._run().repair(review.audit, count=count, config=RepairConfig(steps=steps), out=out)
+    def repair(self, review: Review, steps: int, count: int | None, keep: str, wordings: str) -> Repair:
+        assert review.repair, "only a model's audit offers a repair"
+        config, options = RepairConfig(steps=steps), {"keep": _lines(keep), "wordings": _lines(wordings)}
+        with self._new_folder("repair") as out:
+            return review.repair(review.audit, count=count, config=config, out=out, **options)
 
-    def _run(self) -> ECDM:
-        if self.model is None:
-            raise InputError("This needs a run. Start the page with: ecdm serve --run RUN")
-        return self.model
+    def _reader(self, asked: Asked) -> Reader:
+        subject = (asked.subject or "").strip() or None
+        return Reader(_lines(asked.words), subject=subject, encoders=self.encoders, precision=self.precision)
+
+    @contextlib.contextmanager
+    def _new_folder(self, job: str) -> Iterator[Path]:
+        """It goes again if the job has left it empty."""
+        folder = new_output_folder(job, self.out)
+        try:
+            yield folder
+        finally:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def _lines(text: str | None) -> list[str]:
+    return [line.strip() for line in (text or "").splitlines() if line.strip()]

@@ -38,6 +38,10 @@ class Files:
         name = "-".join(safe_name(word) for word in words if word)
         return save_image(image, self.new_folder() / f"{name[:150]}.png")
 
+    def offered(self, file: Path) -> str:
+        """A copy that the page may serve."""
+        return str(shutil.copy(file, self.new_folder()))
+
     def folder_of(self, uploads: Sequence[str], places: Sequence[str]) -> Path:
         """Gradio forgets where in the folder each upload lay, and `places` says so. Sub-folders may be classes."""
         if len(places) != len(uploads):

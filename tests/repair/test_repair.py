@@ -22,13 +22,15 @@ from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.config import RepairConfig
 from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.repair import checks
+from ecdm_jax.diffusion.paths import PathSampler
 from ecdm_jax.repair import run as repair
 from ecdm_jax.repair.closed_form import closed_form_lora
 from ecdm_jax.repair.lora import initial_lora
+from ecdm_jax.repair.redrawing import Redrawn
 from ecdm_jax.repair.results import Repair
-from ecdm_jax.repair.targets import targets_of_audit, targets_of_shares
-from ecdm_jax.repair.teaching import Teacher
+from ecdm_jax.repair.student import Student
+from ecdm_jax.repair.targets import targets_of_audit
+from ecdm_jax.tasks.steering import Steerer
 from ecdm_jax.training.step import Stepper
 from ecdm_jax.weights.files import locate
 from ecdm_jax.weights.kohya import kohya_file, kohya_tensors
@@ -50,12 +52,6 @@ def released(tmp_path):
     (tmp_path / "released").mkdir()
     (tmp_path / "released/audit.json").write_text(json.dumps(stored))
     return tmp_path / "released"
-
-
-@pytest.fixture
-def teaches_anything(monkeypatch, never_abstains):
-    """A random UNet draws no concept."""
-    monkeypatch.setattr(checks, "DRAWN_AS_ASKED", 0)
 
 
 def test_diffusers_and_our_loader_apply_the_file_as_it_was_trained_at_any_strength(tmp_path):
@@ -123,33 +119,24 @@ def test_the_closed_form_is_exact_where_the_tokens_leave_room(trained):
         np.testing.assert_allclose(np.r_[edited, held] @ (kernel + down @ up), np.r_[wanted, held] @ kernel, atol=0.01)
 
 
-def test_the_examples_are_the_teachers_predictions_and_have_the_shares(trained, released, never_abstains):
-    (stated,) = targets_of_shares(
-        trained.prior,
-        trained.config.data.prompt_template,
-        ["cold"],
-        None,
-        {"red top": 0.25, "blue top": 0.5, "coin": 0},
-    )
-    teacher = Teacher(
-        trained.prior, trained.reader, trained.generator.sampler(trained.sampling(), 0), ["", stated.prompt, "other"]
-    )
-    assert teacher.draw(stated, [stated.prompt], 8).asked.mean(0)[[0, 1, 2, 4]].tolist() == [0.5, 0.25, 0.25, 0]
-
+def test_the_examples_are_the_teachers_predictions_and_have_the_rates(trained, released, never_abstains, tmp_path):
+    steerer = Steerer(PathSampler(trained.generator.sampler(trained.sampling(), 0)), trained.reader, tmp_path)
     (finding,) = targets_of_audit(trained.prior, trained.config.data.prompt_template, Audit.load(released), ())
-    drawn = teacher.draw(finding, [stated.prompt], 32)
-    learned = np.array(list(trained.prior.rates(finding.instruction).values()))
+    redrawn = Redrawn(steerer, trained.prior, finding, [finding.prompt], 32)
+    drawn, learned = redrawn.drawn, np.array(list(trained.prior.rates(finding.instruction).values()))
     assert drawn.asked[:, 2].sum() == 0 < learned[2]
     assert np.abs(drawn.asked.mean(0) - learned)[3:].max() < 0.08
-    relapsed = dataclasses.replace(drawn, seen=np.where(np.arange(32)[:, None] < 5, 1, drawn.asked))
-    assert [len(relapsed.without_faults({2: side}).paths.final) for side in (-1, 0, 1)] == [27, 32, 32]
-    taught, held = teacher.examples([drawn], ["other"], 8)
-    assert set(taught.prompts) == {1}
-    assert set(held.prompts) == {0, 2}
+    redrawn.drawn = dataclasses.replace(drawn, seen=np.where(np.arange(32)[:, None] < 5, 1, drawn.asked))
+    assert len(redrawn.images().indices) == 27
+
+    student = Student(steerer, [drawn], ["other"] * 8, 0)
+    taught, held = student.examples(drawn), student.kept
+    assert set(taught.prompts) == {2}
+    assert set(held.prompts) == {0, 1}
     assert set(taught.timesteps) - set(drawn.paths.timesteps[0])  # other paths have other timesteps
-    noise, first = jax.jit(Diffusion.of(trained.backbone).noise), held.rows(np.array([0, 9, -1]))
+    noise, some = jax.jit(Diffusion.of(trained.backbone).noise), held.rows(np.array([0, 90, -1]))  # one of each kind
     np.testing.assert_allclose(
-        noise(first.latents, first.timesteps, teacher.conditioning.rows(first.prompts)), first.noise, atol=1e-3
+        noise(some.latents, some.timesteps, student.conditioning.rows(some.prompts)), some.noise, atol=1e-3
     )
     first, contexts = taught.rows(np.arange(3)), trained.model.conditioning(drawn.asked[:1])
     np.testing.assert_allclose(noise(first.latents, first.timesteps, contexts), first.noise, atol=1e-3)
@@ -242,10 +229,11 @@ def test_a_repair_resumes_and_says_what_remains(command, toy_run, toy_backbone, 
     assert len({next(Path(x).glob("*.png")).read_bytes() for x in "09"}) == 2
 
 
-def test_a_stated_share_in_python_is_saved_without_overwriting(ecdm, teaches_anything, tmp_path):
+def test_a_stated_share_in_python_is_saved_without_overwriting(ecdm, teaches_anything, tmp_path, outputs):
     result = ecdm.repair(
         classes="warm", settings={"coin": 0.5}, count=8, config=RepairConfig(rank=2, steps=3, pictures=8)
     )
+    assert result.lora == outputs / "repair-1/repair.safetensors"
     result.save(tmp_path / "fix")
     assert (tmp_path / "fix/repair.safetensors").read_bytes() == result.lora.read_bytes()
     assert result.audit.against == ecdm._trained.backbone.id
@@ -276,8 +264,8 @@ def test_an_audit_with_no_finding_is_nothing_to_repair(command, toy_run, release
         (["--set", "coin=1", "--rank", 0], "rank is 0"),
         (["--set", "coin=1", "--model", "builtin:sketchbirds"], "another text encoder"),
         (
-            ["--class", "cold", "--set", "light base=0.5", "--pictures", 32],
-            "ECDM itself does so in only",
+            ["--class", "cold", "--set", "light base=0.5", "--pictures", 8],
+            "are blank, noise or off-subject",
         ),
     ],
 )

@@ -9,18 +9,21 @@ import pytest
 
 from ecdm_jax.audit.expectations import Expectation
 from ecdm_jax.config import RepairConfig
+from ecdm_jax.diffusion.paths import PathSampler
 from ecdm_jax.readers.energy import EnergyReader
 from ecdm_jax.readers.interface import Record
 from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.repair.correcting import Aims, Measurement, taught_shares, weight_changes
-from ecdm_jax.repair.distilling import Student, distil
+from ecdm_jax.repair.distilling import distil
 from ecdm_jax.repair.lora import initial_lora
+from ecdm_jax.repair.redrawing import Redrawn
+from ecdm_jax.repair.student import Student
 from ecdm_jax.repair.targets import Goal, targets_of_shares
-from ecdm_jax.repair.teaching import Teacher
+from ecdm_jax.tasks.steering import Steerer
 from ecdm_jax.training.step import Stepper
 
 COIN = 4  # its place among the toy's concepts
-QUICK = RepairConfig(rank=2, steps=8, pictures=8)
+QUICK = RepairConfig(rank=2, steps=8, pictures=8, corrections=2)
 
 
 @pytest.fixture
@@ -30,7 +33,7 @@ def trained(ecdm, never_abstains):
 
 @pytest.fixture
 def stated(trained):
-    return targets_of_shares(trained.prior, trained.config.data.prompt_template, ["cold"], None, {"coin": 0.5})[0]
+    return targets_of_shares(trained.prior, trained.config.data.prompt_template, ["cold"], [], {"coin": 0.5})[0]
 
 
 def finding(trained, stated, *goals):
@@ -42,17 +45,15 @@ def give_record(monkeypatch, score):
     monkeypatch.setattr(EnergyReader, "records", lambda self: [Record("labels", score)] * len(self.vocabulary.concepts))
 
 
-def new_teacher(trained, target):
-    return Teacher(
-        trained.prior, trained.reader, trained.generator.sampler(trained.sampling(), 0), ["", target.prompt, "other"]
-    )
+def redrawn(trained, target, folder):
+    steerer = Steerer(PathSampler(trained.generator.sampler(trained.sampling(), 0)), trained.reader, folder)
+    return Redrawn(steerer, trained.prior, target, [target.prompt], QUICK.pictures)
 
 
 def trained_on(trained, target, folder):
     folder.mkdir(exist_ok=True)
-    teacher = new_teacher(trained, target)
-    drawn = teacher.draw(target, [target.prompt], QUICK.pictures)
-    return distil(teacher, [(target, drawn)], ["other"], QUICK, 0, folder)
+    images = redrawn(trained, finding(trained, target), folder)
+    return distil(images.steerer, [images], ["other"] * 8, QUICK, 0, folder)
 
 
 def test_the_new_weights_move_one_rate_and_leave_a_correlated_one():
@@ -116,20 +117,20 @@ def test_a_rare_fault_is_taught_near_its_rate(trained, stated, concept, rate, si
     assert shares.get(concept) == pytest.approx(taught)
 
 
-def test_a_correction_moves_the_predictions_towards_the_pictures_that_are_lacking(trained, stated):
-    target = finding(trained, stated)
-    teacher = new_teacher(trained, target)
-    drawn = teacher.widened(target, teacher.draw(target, [target.prompt], 8))
+def test_a_correction_moves_the_predictions_towards_the_pictures_that_are_lacking(trained, stated, tmp_path):
+    images = redrawn(trained, finding(trained, stated), tmp_path)
+    drawn, no_change = images.corrected(None, 1)
     assert drawn.asked[10:].sum(0).tolist() == drawn.asked[:8].sum(0).tolist()
 
-    drawn = drawn.replace(seen=np.tile(np.arange(18, dtype=np.float32)[:, None] % 2, 5))
-    examples, pictures = teacher.taught(drawn)
-    student, params = Student(teacher, examples, 0), initial_lora(trained.backbone.unet, 2, 0)
+    images._widened = drawn.replace(seen=np.tile(np.arange(18, dtype=np.float32)[:, None] % 2, 5))
     aims = Aims(np.array([0, 0, 0, 0, 0.5]), np.array([1, 1, 1, 1, 0.5]))
-    own = student.corrected(params, drawn, None, 1).noise
-    moved = student.corrected(params, drawn, Measurement(aims, np.full(5, 0.365), 100), 1).noise
-    share = np.where(pictures % 2, 0.25, -0.25)[:, None, None, None]
-    np.testing.assert_allclose(moved, own + share * (examples.noise - own), atol=1e-5)
+    _, changes = images.corrected(Measurement(aims, np.full(5, 0.365), 100), 1)
+    np.testing.assert_allclose(changes, np.resize([-0.25, 0.25], 18), atol=1e-5)
+
+    student, params = Student(images.steerer, [drawn], ["other"] * 8, 0), initial_lora(trained.backbone.unet, 2, 0)
+    examples, pictures = student.examples(drawn), np.nonzero(drawn.paths.timesteps >= 100)[0]
+    own, moved = (student.moved(params, drawn, each).noise for each in (no_change, changes))
+    np.testing.assert_allclose(moved, own + changes[pictures, None, None, None] * (examples.noise - own), atol=1e-5)
     unrepaired = np.isin(pictures, [8, 9])
     np.testing.assert_allclose(own[unrepaired], examples.noise[unrepaired], atol=1e-3)
 
@@ -140,8 +141,17 @@ def test_rates_that_are_met_are_not_corrected(trained, stated, tmp_path, monkeyp
     assert not list(tmp_path.glob("correction-*"))
 
 
+def test_corrections_end_once_they_bring_a_rate_no_nearer(trained, stated, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(Student, "measure", lambda *_: Measurement(Aims(np.ones(5), np.ones(5)), np.zeros(5), 100))
+    with caplog.at_level("INFO", "ecdm_jax"):
+        trained_on(trained, stated, tmp_path)
+    assert [x.name for x in tmp_path.glob("correction-*")] == ["correction-1"]
+    assert "no nearer" in caplog.text
+
+
 def test_corrections_are_bounded_and_resume_with_the_same_result(trained, stated, tmp_path, monkeypatch):
     monkeypatch.setattr(Measurement, "clear_misses", np.ones(5, bool))
+    monkeypatch.setattr("ecdm_jax.repair.distilling.PROGRESS", np.inf)
     whole = trained_on(trained, stated, tmp_path / "whole")
     assert sorted(x.name for x in tmp_path.glob("whole/correction-*")) == ["correction-1", "correction-2"]
 

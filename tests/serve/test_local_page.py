@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 from safetensors.numpy import load_file
 
 from ecdm_jax import ECDM, InputError
+from ecdm_jax.config import Model
 from ecdm_jax.data.pictures.images import read_image
 from ecdm_jax.serve.files import Files
 
@@ -144,8 +145,7 @@ def test_impute_shows_its_settings_and_paints_at_any_size(page, model, tmp_path,
     expect(page.get_by_text("Paint over the part to fill in first.")).to_be_visible()
 
 
-def test_the_audit_tab_audits_the_model_and_repairs_it(page, tmp_path, never_abstains, monkeypatch):
-    monkeypatch.setattr("ecdm_jax.repair.run.why_unteachable", lambda *_: None)  # a random UNet can draw nothing
+def test_the_audit_tab_audits_the_model_and_repairs_it(page, teaches_anything):
     page.get_by_role("tab", name="Audit").click()
     page.get_by_label("Images of each").fill("16")
     page.get_by_role("button", name="Audit the model").click()
@@ -160,6 +160,25 @@ def test_the_audit_tab_audits_the_model_and_repairs_it(page, tmp_path, never_abs
     expect(page.frame_locator("#proof iframe").locator(".answer")).to_be_visible()
     page.get_by_label("Images of each").fill("8")
     expect(page.locator("#report")).to_be_hidden()
+
+
+def test_with_only_a_model_the_page_audits_prompts_and_repairs_them(
+    browser, toy_backbone, siglip, dinov2, teaches_anything, tmp_path
+):
+    (tmp_path / "expected.csv").write_text("concept,rate\nred,1\nblue,1\nno red,1\n")
+    options = {"inspected": Model(str(toy_backbone)), "encoders": [str(siglip), str(dinov2)]}
+    with serving(None, None, **options) as url, open_page(browser, url) as page:
+        upload(page, "expect", tmp_path / "expected.csv")
+        expect(page.locator("#expect")).to_contain_text("expected")
+        page.get_by_label("Concepts").fill("red\nblue\nno red")
+        page.get_by_label("Prompts").fill("a photo of the <b>bird")
+        page.get_by_label("Images of each").fill("16")
+        page.get_by_role("button", name="Audit the model").click()
+        expect(note(page, "audit-note")).to_have_value(re.compile("Undecided.*suspected.*kept in", re.DOTALL))
+        page.get_by_label("Training steps").fill("2")
+        page.get_by_role("button", name="Repair the model").click()
+        expect(page.frame_locator("#proof iframe").locator("body")).to_contain_text("a photo of the <b>bird")
+        assert download(page, page.get_by_role("button", name="Download the LoRA"))[0] == "repair.safetensors"
 
 
 def test_with_no_run_the_page_audits_a_folder_and_leaves_nothing_behind(browser, siglip, folder, tmp_path):

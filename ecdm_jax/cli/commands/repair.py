@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -57,6 +58,14 @@ def run(arguments: Arguments) -> int:
         return nothing_to_repair(arguments, audit)
     if hosts.is_first():
         print(result.to_json() if arguments.output.json else result)
+        if result.status == "undecided" and any(x.more_checks for x in (*result.remaining, *result.undecided)):
+            log.info(
+                "To settle the proof, answer %s, and save its table as verify.csv beside it. Then run "
+                "ecdm audit --from %s --verify %s, and this command again.",
+                out / "audit" / "verify.html",
+                shlex.quote(str(out / "audit")),
+                shlex.quote(str(out / "audit" / "verify.csv")),
+            )
         log.info("The LoRA is %s, and the report is %s.", result.lora, out / "repair.html")
     return exit_status(result.status)
 

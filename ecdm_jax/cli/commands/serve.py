@@ -1,12 +1,15 @@
 """`ecdm serve`: audits, and a run's jobs, on a local page."""
 
 import dataclasses
+from pathlib import Path
+from typing import Annotated
 
 from ecdm_jax.cli.loading import RunArguments
 from ecdm_jax.config import Model
 from ecdm_jax.config.loading import EncoderOptions
-from ecdm_jax.config.options import changed, listed, names_of
+from ecdm_jax.config.options import Flag, changed, listed, names_of
 from ecdm_jax.errors import InputError, missing_extra
+from ecdm_jax.runtime.outputs import OUTPUTS
 from ecdm_jax.runtime.runs import RUNS
 
 
@@ -14,12 +17,16 @@ from ecdm_jax.runtime.runs import RUNS
 class Arguments:
     port: int | None = None
     """The port on 127.0.0.1. By default, the first free one from 7860."""
+    out: Annotated[Path, Flag("DIR")] = OUTPUTS / "serve"
+    """Where the audits of a model, and its repairs, are kept."""
     run: RunArguments
     model: Model
 
 
 def run(arguments: Arguments) -> int:
-    needs_run = changed(arguments.model) or changed(arguments.run).keys() - names_of(EncoderOptions)
+    needs_run = changed(arguments.run).keys() - {*names_of(EncoderOptions), "batch_size"}
+    if not arguments.model.name:
+        needs_run |= changed(arguments.model).keys()
     stored = arguments.run.checked("ecdm") if needs_run or any(RUNS.glob("*/run.json")) else None
     if arguments.port is not None and not 0 < arguments.port < 2**16:
         raise InputError(f"The port is {arguments.port}, but must be from 1 to 65535.")
@@ -33,8 +40,7 @@ def run(arguments: Arguments) -> int:
         if stored:
             actions = Actions(model := arguments.run.open(stored), stored.vocabulary, files)
             actions.generate(next(iter(model.class_names), None), {}, 0)  # compiles before the first visitor waits
-        auditing = Auditing(
-            files, model, arguments.model, listed(arguments.run.encoders), arguments.run.precision or "auto"
-        )
+        encoders, precision = listed(arguments.run.encoders), arguments.run.precision or "auto"
+        auditing = Auditing(files, arguments.out, model, arguments.model, encoders, precision, arguments.run.batch_size)
         page.serve(page.build_page(auditing, actions), arguments.port)
     return 0

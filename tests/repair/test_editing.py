@@ -1,0 +1,163 @@
+"""Which images are edited for a share, with which words. A model of two lines stands in for the diffusion model."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from ecdm_jax import InputError
+from ecdm_jax.backbone.conditioning import Conditioning
+from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.data.phrases import parse_concepts
+from ecdm_jax.data.wordings import WORDINGS, given_wordings, spelled_out
+from ecdm_jax.diffusion.paths import Paths, PathSampler
+from ecdm_jax.readers.interface import Reading, Record
+from ecdm_jax.repair.correcting import Aims, Measurement
+from ecdm_jax.repair.editing import Edited
+from ecdm_jax.repair.prompt_targets import targets_of_prompts
+from ecdm_jax.repair.second_look import shares_with_traces
+from ecdm_jax.tasks.steering import Steerer, with_shares
+from ecdm_jax.tasks.teachers import Changes, WrittenTeacher
+
+PROMPT, WORDS = "a photo of the bird", ("crest", "stripe", "tail", "plumes")
+VOCABULARY = parse_concepts(WORDS)
+TOKENIZER = Backbone("builtin:sketchbirds").tokenize
+
+
+class Model(PathSampler):
+    """An image is its noise, less 1.5, plus what its prompt names. It shows the concepts whose entry is above 0.
+
+    It follows ", crest" and "with stripe", but no other wording. A stripe brings a tail, and it cannot draw plumes.
+    """
+
+    def __init__(self):
+        self._used = 0
+
+    def noise(self, indices):
+        return np.stack([np.random.default_rng(index).normal(size=4).clip(-2, 2) for index in indices])
+
+    def embedded(self, prompts):
+        rows = [[", crest" in x, "with" in x and "stripe" in x, "stripe" in x or "tail" in x, 0] for x in prompts]
+        return Conditioning(5.0 * np.array(rows)[:, None])
+
+    def draw(self, terms, indices, steering=None):
+        _, *edit = terms(np.arange(len(indices)))
+        final = self.noise(indices) - [1.5, 1.5, 1.5, 9]
+        if edit:
+            final += np.reshape(steering.strength, (-1, 1)) * (edit[0].context - edit[1].context)[:, 0]
+        return Paths(final, final, final, final, final)
+
+    def pictures(self, paths):
+        return [Image.fromarray(row.astype(np.float32)[None]) for row in paths.final]
+
+    def padded(self, count):
+        return np.arange(count)
+
+
+class SignReader:
+    vocabulary, method, question, key = VOCABULARY, "words", "", ""
+
+    def records(self, measure=False):
+        return [Record("words")] * len(WORDS)
+
+    def read(self, pictures, prompts=None):
+        return Reading((np.concatenate(pictures) > 0).astype(float), [None] * len(pictures))
+
+
+@pytest.fixture
+def edited(tmp_path, monkeypatch):
+    monkeypatch.setattr("ecdm_jax.tasks.steering.save_image", lambda image, path: path)
+
+    def make(shares, wordings=()):
+        (target,) = targets_of_prompts(VOCABULARY, [PROMPT], shares)
+        teacher = WrittenTeacher(VOCABULARY, TOKENIZER, given_wordings(wordings, VOCABULARY))
+        return Edited(Steerer(Model(), SignReader(), tmp_path), teacher, target, [PROMPT], 200)
+
+    return make
+
+
+def test_a_share_goes_to_the_images_that_lean_to_it_and_the_rest_stay_as_they_are(edited):
+    training = edited({"crest": 0.3})
+    images = training.images()
+    has, leaning = images.seen[:, 0] > 0.5, Model().noise(images.indices)[:, 0]
+    assert training.asking == [f"{PROMPT}, crest"]
+    assert has.mean() == 0.3
+    assert leaning[has].min() > leaning[~has].max()
+    np.testing.assert_array_equal(images.paths.final[~has], training.own.paths.final[images.indices[~has]])
+
+
+def test_a_concept_that_an_edit_brings_along_is_steered_back(edited):
+    training = edited({"stripe": 0.5})
+    images = training.images()
+    assert images.seen[:, 1].mean() == 0.5
+    assert images.seen[:, 2].mean() == pytest.approx(training.own.seen[:, 2].mean(), abs=0.02)
+
+
+def test_what_the_lora_lacks_of_a_share_is_added_to_what_it_is_taught(edited):
+    training = edited({"crest": 0.3})
+    aims = Aims.of(SignReader(), training.target)
+    near, short = (Measurement(aims, np.array([rate, 0, 0, 0]), 200) for rate in (0.29, 0.2))
+    assert not training.is_worth_correcting(near)
+    assert training.is_worth_correcting(short)
+    assert training.corrected(short, 1)[0].seen[:, 0].mean() == pytest.approx(0.4)
+
+
+def test_the_measured_seeds_are_new_and_give_a_rate_more_exactly_than_random_ones(edited):
+    training = edited({"crest": 0.3})
+    samples = [training.indices_to_measure() for _ in range(12)]
+    assert len(set(np.concatenate([training.own.indices, *samples]))) == 13 * 200
+    rates = [(Model().noise(indices)[:, 0] > 0).mean() for indices in samples]
+    assert np.mean(rates) == pytest.approx(0.5, abs=0.02)
+    assert np.std(rates) < 0.6 * np.sqrt(0.25 / 200)
+
+
+def test_what_the_model_cannot_draw_is_named_with_its_cause(edited):
+    training = edited({"plumes": 0.5, "crest": 0.5})
+    assert list(training.obstacles) == ["plumes"]
+    assert "in only 0 of 8 images" in training.obstacles["plumes"]
+    assert "does not know 'plumes'" in training.obstacles["plumes"]
+    assert training.can_teach
+    assert not edited({"plumes": 0.5}).can_teach
+
+
+def test_the_users_wording_is_tried_in_place_of_ours(edited):
+    assert edited({"crest": 1}, ["crest=the tall bird, crest"]).asking == ["the tall bird, crest"]
+    assert "crest" in edited({"crest": 1}, ["crest={prompt} with crest"]).obstacles
+    with pytest.raises(InputError, match="Cannot read the wording"):
+        edited({"crest": 1}, ["a crested bird"])
+
+
+def test_a_negation_is_steered_away_from_and_never_spelled_out():
+    teacher, asked = WrittenTeacher(parse_concepts(["no crest"]), TOKENIZER), []
+    yes = np.ones((1, 1), bool)
+    teacher.steer(
+        Changes(np.array([PROMPT]), yes, yes), lambda prompts: asked.extend(prompts) or Model().embedded(prompts)
+    )
+    assert asked == [PROMPT, f"{PROMPT} with crest"]
+
+
+def test_wordings_combine_and_keep_the_users_braces():
+    phrases = {"a hat": WORDINGS[0], "a man": WORDINGS[2], "a scarf": WORDINGS[0]}
+    assert spelled_out("{a|the} nurse", phrases) == "{a|the} man nurse with a hat, a scarf"
+
+
+@given(st.integers(0, 1000), st.floats(0, 1), st.floats(0, 1), st.floats(0, 1))
+def test_the_wanted_images_have_the_shares_and_at_most_one_of_a_group(seed, first, second, lone):
+    vocabulary, rng = parse_concepts(["a|b|c", "d", "e"]), np.random.default_rng(seed)
+    scores = np.column_stack([rng.dirichlet([0.2] * 4, 50)[:, :3], rng.random((50, 2))])
+    shares, had = {0: first, 1: second * (1 - first), 3: lone}, scores > 0.5
+    wanted = with_shares(had, scores, shares, vocabulary)
+    assert wanted.mean(0)[[0, 1, 3]] == pytest.approx(list(shares.values()), abs=0.021)
+    assert wanted[:, :3].sum(1).max() <= 1
+    assert (wanted[:, 4] == had[:, 4]).all()
+    assert (wanted[:, 3] != had[:, 3]).sum() == abs(wanted[:, 3].sum() - had[:, 3].sum())
+
+
+@pytest.mark.parametrize(("trace", "found"), [(0.0, 0.0), (0.7, 0.7)])
+def test_the_second_look_finds_a_concept_that_is_half_drawn_everywhere(trace, found):
+    rng = np.random.default_rng(0)
+    flips = (np.arange(60) % 10 < 3)[:, None] * 1.0
+    moves = np.maximum(flips, trace) * rng.normal(size=40) + rng.normal(0, 0.3, (60, 40))
+    assert shares_with_traces(moves, flips) == [pytest.approx(found, abs=0.05)]
+    assert shares_with_traces(moves[:20], flips[:20]) == [None]
