@@ -60,13 +60,13 @@ def uce_lora(
 ) -> Path:
     """Draw a few images of each prompt, read them, move its keys and values towards what is lacking, and go on.
 
-    It has a repair's reader, and preserves the prompts that a repair holds (Gandikota et al., 2024).
+    It has a repair's reader, and preserves the unrelated prompts that a repair holds (Gandikota et al., 2024).
     """
     if path.exists():
         return path
     inspected, prompts = InspectedModel.open(Model(model), None, None), list(requests)
     backbone, sampler = inspected.backbone, inspected.sampler(0)
-    own, preserved = backbone.embed(prompts), backbone.embed(["", *keep, *HELD.around(prompts, backbone.tokenize.fits)])
+    own, preserved = backbone.embed(prompts), backbone.embed(["", *keep, *HELD.unrelated])
     wanted, unsettled, edited = own.copy(), prompts, sampler
     for turn in range(UCE_ROUNDS):
         for prompt in list(unsettled):

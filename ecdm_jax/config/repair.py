@@ -28,7 +28,7 @@ class RepairConfig:
     pictures: int = 64
     """Training images for each mended prompt, and twice as many for a share that is neither near 0 nor near 1."""
     hold_weight: Annotated[float, NO_FLAG] = 3.0
-    """The weight of holding the other prompts, beside mending. It counts four times beside stated shares."""
+    """The weight of holding the other prompts. Four times as much for shares that are far from 0 and 1."""
     checkpoint_every: Annotated[int, NO_FLAG] = 200
     """Steps between two checkpoints."""
     optimiser: Annotated[Optimiser, NO_FLAG] = Optimiser(learning_rate=0.01, weight_decay=0)  # noqa: RUF009 - frozen

@@ -28,6 +28,8 @@ POOL, STRATA = 8, 8  # noises for each that is measured; parts into which each d
 
 
 class Edited:
+    lowest_taught = 0.0  # an edit may work against the prompt to the very end
+
     def __init__(self, steerer: Steerer, teacher: Teacher, target: Target, prompts: Sequence[str], count: int) -> None:
         self.steerer, self.teacher, self.target = steerer, teacher, target
         self.vocabulary, self.count = steerer.reader.vocabulary, count
@@ -59,13 +61,9 @@ class Edited:
             edits = self._edit(Changes(self.own.prompts, wanted, named).rows(new), self.own.indices[new])
             self._edits |= {keys[row]: edit for row, edit in zip(new, edits, strict=True)}
         accepted = [edit for key in keys.values() if (edit := self._edits[key]) is not None]
-        log.info(
-            "%s: %d of %d images are edited, and the reader accepts %d.",
-            self.target.name,
-            len(keys),
-            len(wanted),
-            len(accepted),
-        )
+        if len(new):
+            counts = len(keys), len(wanted), len(accepted)
+            log.info("%s: %d of %d images are edited, and the reader accepts %d.", self.target.name, *counts)
         images = TeacherImages.joined(self.own.rows(np.flatnonzero(~named.any(1))), *accepted)
         return images if len(images.indices) else self.own
 

@@ -1,6 +1,7 @@
 """Prompts that a repair should leave alone, though nobody named them. Some are held in training, and some never are."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -11,14 +12,12 @@ class OtherPrompts(NamedTuple):
     endings: Sequence[str]
     nouns: Sequence[str]
 
-    def around(self, prompts: Sequence[str], is_usable: Callable[[str], bool]) -> list[str]:
-        """The unrelated ones, and neighbours of these prompts, which take turns. A LoRA leaks most into those."""
-        near = []
-        for place, ending in enumerate(self.endings if prompts else ()):
-            near.append(f"{prompts[place % len(prompts)]} {ending}")
-        for place, noun in enumerate(self.nouns if prompts else ()):
-            near.append(f"{prompts[place % len(prompts)].rpartition(' ')[0]} {noun}".strip())
-        return [prompt for prompt in dict.fromkeys([*near, *self.unrelated]) if is_usable(prompt)]
+    def near(self, prompts: Sequence[str]) -> dict[str, str]:
+        """Neighbours of these prompts, which take turns, each with its prompt. A LoRA leaks most into those."""
+        near = {f"{prompt} {ending}": prompt for ending, prompt in zip(self.endings, itertools.cycle(prompts))}
+        for noun, prompt in zip(self.nouns, itertools.cycle(prompts)):
+            near[f"{prompt.rpartition(' ')[0]} {noun}".strip()] = prompt
+        return near
 
 
 HELD = OtherPrompts(

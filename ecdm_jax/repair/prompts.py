@@ -1,12 +1,15 @@
 """The prompts under which a repair's LoRA trains. Each list is gone through in turn, so repeats give weight."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ecdm_jax.audit.variety import rivals_of
 from ecdm_jax.concepts import fold
 from ecdm_jax.config.data import concept_prompt
+from ecdm_jax.diffusion.paths import Paths, PathSampler
+from ecdm_jax.repair.examples import TrainingSet
 from ecdm_jax.repair.job import Job
-from ecdm_jax.repair.other_prompts import HELD, OtherPrompts
+from ecdm_jax.repair.neighbours import told_apart
+from ecdm_jax.repair.other_prompts import OtherPrompts
 from ecdm_jax.repair.targets import Target
 from ecdm_jax.tasks.prior import Instruction
 
@@ -20,27 +23,41 @@ def wordings_of(target: Target) -> list[str]:
     return _wordings(target.prompt, class_name)
 
 
-def named_prompts(job: Job, asking: Sequence[str]) -> list[str]:
-    """The job's, in every wording; the empty prompt; the bare subject; and some that ask for a mended concept."""
-    vocabulary, subject = job.vocabulary, Instruction().text(job.model.prompt_template)
-    wordings = (
-        _wordings(str(x.prompt), x.class_name if x.class_name in vocabulary.classes else None) for x in job.preserved
-    )
+def named_prompts(job: Job) -> list[str]:
+    """The job's, in every wording; the empty prompt; a run's bare subject, and that with each mended concept."""
+    classes, subject = job.vocabulary.classes, Instruction().text(job.model.prompt_template)
+    wordings = (_wordings(str(x.prompt), x.class_name if x.class_name in classes else None) for x in job.preserved)
     first, *others = list(zip(*wordings, strict=True)) or [()]
-    for target in job.targets:
-        for goal in target.goals:
-            names = [goal.concept, *([] if job.prior else rivals_of(vocabulary, goal.concept))]
-            asking = [*asking, *(concept_prompt(subject or target.prompt, name) for name in names)]
+    asking = [concept_prompt(subject, goal.concept) for target in job.targets for goal in target.goals if job.prior]
     mended = {target.prompt for target in job.targets}
-    prompts = (*first, "", subject, *[*dict.fromkeys(asking)][:MOST_ASKING], *(x for turn in others for x in turn))
+    prompts = (*first, "", subject, *asking[:MOST_ASKING], *(x for turn in others for x in turn))
     return [prompt for prompt in prompts if prompt not in mended]
 
 
-def other_prompts(job: Job, source: OtherPrompts = HELD) -> list[str]:
-    """A run's class is mended in any wording, so it has no neighbours to hold."""
+def asking_prompts(job: Job, sets: Sequence[TrainingSet]) -> dict[str, str]:
+    """With no run: the mended prompts with a mended concept or its rival spelled out, each with its plain prompt."""
+    asking = {}
+    for each in () if job.prior else sets:
+        rivals = (rival for goal in each.target.goals for rival in rivals_of(job.vocabulary, goal.concept))
+        prompts = [*each.asking, *(concept_prompt(each.target.prompt, rival) for rival in rivals)]
+        asking |= dict.fromkeys(prompts[:MOST_ASKING], each.target.prompt)
+    return asking
+
+
+def other_prompts(
+    job: Job, source: OtherPrompts, original: PathSampler, changed: Mapping[str, Paths], more: Mapping[str, str]
+) -> list[str]:
+    """The source's unrelated prompts, and those of its neighbours, and of `more`, that the model tells apart.
+
+    `changed` has the new paths of each prompt with stated shares. A run's class is mended in any wording.
+    """
     named = {fold(x.prompt) for x in job.targets} | {fold(str(x.prompt)) for x in job.preserved}
-    near = [target.prompt for target in job.targets if target.only_shares]
-    return source.around(near, lambda prompt: fold(prompt) not in named and job.model.backbone.tokenize.fits(prompt))
+
+    def is_usable(prompt: str) -> bool:
+        return fold(prompt) not in named and job.model.backbone.tokenize.fits(prompt)
+
+    neighbours = {near: prompt for near, prompt in {**more, **source.near(list(changed))}.items() if is_usable(near)}
+    return list(dict.fromkeys([*told_apart(original, neighbours, changed), *filter(is_usable, source.unrelated)]))
 
 
 def _wordings(prompt: str, class_name: str | None) -> list[str]:

@@ -38,7 +38,7 @@ def prove(job: Job, lora: Path) -> Repair:
     siglip = next((each for each in encoders if isinstance(each, SiglipImages)), None)
     second = next((each for each in encoders if each is not siglip), None)
     audit = run_audit(sources, request, lora.parent / "audit", siglip if job.size.count >= FEWEST_PAIRS else None)
-    others = compare_other_prompts(job, repaired, lora.parent / "others")
+    others = compare_other_prompts(job, repaired, lora.parent)
     return Repair(
         lora=lora,
         audit=audit,

@@ -17,11 +17,13 @@ from ecdm_jax.repair.distilling import distil
 from ecdm_jax.repair.editing import Edited
 from ecdm_jax.repair.examples import TrainingSet
 from ecdm_jax.repair.job import Job
-from ecdm_jax.repair.prompts import named_prompts, other_prompts, wordings_of
+from ecdm_jax.repair.other_prompts import HELD
+from ecdm_jax.repair.prompts import asking_prompts, named_prompts, other_prompts, wordings_of
 from ecdm_jax.repair.proof import prove
 from ecdm_jax.repair.redrawing import Redrawn
 from ecdm_jax.repair.results import Repair
-from ecdm_jax.repair.targets import RARE, Target
+from ecdm_jax.repair.side_effects import HELD_FILE
+from ecdm_jax.repair.targets import Target
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.outputs import check_folder, json_bytes
 from ecdm_jax.runtime.storage import digest, write_bytes
@@ -33,7 +35,7 @@ log = logging.getLogger(__name__)
 
 LORA_FILE = "repair.safetensors"
 TEACHER_STREAM = 2**30  # added to the proof's seed, so that training never sees the proof's noise
-HOLDING_BESIDE_EDITS = 4  # times the usual weight. The held prompts then include near neighbours of the mended ones
+HOLDING_BESIDE_MIXED = 4  # times the usual weight. Such a share changes few images, and many neighbours are held
 MOST_HELD = 512  # images of the prompts that the user or the run has named
 
 
@@ -54,15 +56,17 @@ def train_lora(job: Job, folder: Path) -> LoraParams:
     every = [_training_set(job, steerer, target) for target in job.targets]
     if not (sets := [each for each in every if each.can_teach]):
         raise InputError("None of this can be taught, so there is no LoRA.")
-    named = named_prompts(job, [prompt for each in sets for prompt in each.asking])
-    named += [prompt for each in every if not each.can_teach for prompt in wordings_of(each.target)]
+    named = named_prompts(job) + [text for each in every if not each.can_teach for text in wordings_of(each.target)]
     write_bytes(folder / "repair.json", json_bytes({"id": _identity(job)}))
     if job.config.method == "closed-form":
         return _closed_form(job, [each.target for each in sets], named)
-    config = job.config
-    if all(target.only_shares for target in job.targets):
-        config = dataclasses.replace(config, hold_weight=HOLDING_BESIDE_EDITS * config.hold_weight)
-    return distil(steerer, sets, _held_images(job, named), config, job.seed, folder)
+
+    changed = {each.target.prompt: each.images().paths for each in sets if each.target.only_shares}
+    others, config = other_prompts(job, HELD, paths, changed, asking_prompts(job, sets)), job.config
+    write_bytes(folder.parent / HELD_FILE, json_bytes(others))
+    if all(target.only_shares and target.mixed for target in job.targets):
+        config = dataclasses.replace(config, hold_weight=HOLDING_BESIDE_MIXED * config.hold_weight)
+    return distil(steerer, sets, _held_images(job, named, others), config, job.seed, folder)
 
 
 def _training_set(job: Job, steerer: Steerer, target: Target) -> TrainingSet:
@@ -72,8 +76,7 @@ def _training_set(job: Job, steerer: Steerer, target: Target) -> TrainingSet:
     if job.prior and not target.only_shares:
         images = Redrawn(steerer, job.prior, target, prompts, TRIED if job.config.method == "closed-form" else count)
     else:
-        is_mixed = any(RARE < share < 1 - RARE for share in target.shares.values())
-        images = Edited(steerer, job.teacher, target, prompts, 2 * count if is_mixed else count)
+        images = Edited(steerer, job.teacher, target, prompts, 2 * count if target.mixed else count)
     for obstacle in images.obstacles.values():
         if not job.from_audit:
             raise InputError(obstacle)
@@ -81,14 +84,11 @@ def _training_set(job: Job, steerer: Steerer, target: Target) -> TrainingSet:
     return images
 
 
-def _held_images(job: Job, named: Sequence[str]) -> list[str]:
-    """The prompt of each. A prompt that is kept or proved gets many, and each built-in one a few."""
-    count = min(max((2 if job.preserved else 1 / 2) * job.config.pictures, len(set(named))), MOST_HELD)
-    others = other_prompts(job)
-    return (
-        np.resize(named, int(count)).tolist()
-        + np.resize(others, min(2 * len(others), 2 * job.config.pictures)).tolist()
-    )
+def _held_images(job: Job, named: Sequence[str], others: Sequence[str]) -> list[str]:
+    """The prompt of each. One that is kept or proved gets many, and each of the `others` a few."""
+    pictures = job.config.pictures
+    count = min(max(2 * pictures if job.preserved else pictures // 4, len(set(named))), MOST_HELD)
+    return np.resize(named, count).tolist() + np.resize(others, 2 * min(len(others), pictures)).tolist()
 
 
 def _closed_form(job: Job, targets: list[Target], preserved: list[str]) -> LoraParams:

@@ -14,7 +14,7 @@ from ecdm_jax.encoders.cache import normalised, picture_features
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.repair.results import HalfDrawn
-from ecdm_jax.repair.targets import RARE, Target
+from ecdm_jax.repair.targets import Target
 from ecdm_jax.runtime.batching import in_batches
 
 MOST_PAIRS, FEWEST_CHANGED = 64, 8
@@ -32,7 +32,7 @@ def half_drawn(audit: Audit, targets: Sequence[Target], encoder: ImageEncoder) -
         return in_batches(of, np.arange(len(pictures)), size=MOST_PAIRS)
 
     for group, target in enumerate(targets):
-        names = [name for name, share in target.shares.items() if RARE < share < 1 - RARE]
+        names = target.mixed
         twins = zip(ours.plan.members[group], theirs.plan.twins_of(ours.plan, group), strict=True)
         pairs = [(row, twin) for row, twin in twins if twin is not None][:MOST_PAIRS]
         if not names or len(pairs) < 2 * FEWEST_CHANGED:

@@ -1,6 +1,7 @@
 """What a LoRA does that nobody named: to the built-in prompts that were held, and to some that it never saw."""
 
 import dataclasses
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from ecdm_jax.audit.discovery import discover_changes
 from ecdm_jax.audit.results import Discovery
 from ecdm_jax.data.mentions import Mentions
 from ecdm_jax.data.pictures.images import read_image, safe_name
+from ecdm_jax.diffusion.paths import PathSampler
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.repair.job import Job
-from ecdm_jax.repair.other_prompts import HELD, UNSEEN
+from ecdm_jax.repair.other_prompts import UNSEEN
 from ecdm_jax.repair.prompts import other_prompts
 from ecdm_jax.repair.results import BeforeAndAfter, OtherImages
 from ecdm_jax.runtime import hosts
@@ -22,6 +24,8 @@ from ecdm_jax.runtime.outputs import png_bytes
 from ecdm_jax.runtime.storage import write_bytes
 from ecdm_jax.tasks.inspected import InspectedModel
 
+HELD_FILE = "others/held.json"  # the built-in prompts that the training held
+PATHS = 16  # of each repaired prompt, which show how far it has changed
 COUNTS = {"held": 16, "unseen": 32}  # of images
 FIRST_INDEX = 2**30  # of their noise, beyond the proof's own
 IDENTICAL = 60.0  # dB, for two images that do not differ at all
@@ -34,11 +38,12 @@ def psnr(pairs: Sequence[tuple[Picture, Picture]]) -> float:
     return min(float(10 * np.log10(255**2 / max(np.median(errors), 1e-9))), IDENTICAL)
 
 
-def compare_other_prompts(job: Job, repaired: InspectedModel, folder: Path) -> dict[str, OtherImages]:
-    """Both models draw the same seeds. The images are kept in the folder."""
-    comparisons = {}
-    for kind, source in (("held", HELD), ("unseen", UNSEEN)):
-        if not (every := other_prompts(job, source)):
+def compare_other_prompts(job: Job, repaired: InspectedModel, out: Path) -> dict[str, OtherImages]:
+    """Both models draw the same seeds. The images are kept in the repair's folder."""
+    held = json.loads((out / HELD_FILE).read_bytes()) if (out / HELD_FILE).is_file() else []
+    comparisons, folder = {}, (out / HELD_FILE).parent
+    for kind, every in (("held", held), ("unseen", _unseen_prompts(job, repaired, held))):
+        if not every:
             continue
         count = min(COUNTS[kind], job.size.count)
         prompts = [every[place * len(every) // count] for place in range(count)]
@@ -66,6 +71,14 @@ def side_effects(job: Job, audit: Audit, unseen: OtherImages | None, siglip: Ima
         after, before = [pair.after for pair in unseen.pairs], [pair.before for pair in unseen.pairs]
         found += discover_changes(siglip, after, before)
     return [each for each in found if each.auroc >= NOTABLE]
+
+
+def _unseen_prompts(job: Job, repaired: InspectedModel, held: Sequence[str]) -> list[str]:
+    paths, changed = PathSampler(repaired.sampler(job.seed)), {}
+    for target in filter(lambda target: target.only_shares, job.targets[: len(UNSEEN.endings)]):
+        changed[target.prompt] = paths.of_prompts(np.resize(target.prompt, PATHS), FIRST_INDEX + np.arange(PATHS))
+    prompts = other_prompts(job, UNSEEN, PathSampler(job.model.sampler(job.seed)), changed, {})
+    return [prompt for prompt in prompts if prompt not in held]
 
 
 def _drawn(model: InspectedModel, seed: int, prompts: Sequence[str], files: list[Path]) -> list[Path]:

@@ -21,13 +21,17 @@ from ecdm_jax.training.loop import optimise
 from ecdm_jax.training.pieces import fitted_pieces
 from ecdm_jax.weights.lora import LoraParams
 
-LOWEST_TAUGHT = 0.2  # of the noise schedule. Below it the model draws details, which are left as they are
-
 
 class Student:
-    """`held` has a prompt for each image whose path the LoRA must leave as it is."""
+    """`held` has a prompt for each image whose path the LoRA must leave as it is.
 
-    def __init__(self, steerer: Steerer, taught: Sequence[TeacherImages], held: Sequence[str], seed: int) -> None:
+    It is taught from the top of the noise schedule down to the share `lowest_taught`.
+    """
+
+    def __init__(
+        self, steerer: Steerer, taught: Sequence[TeacherImages], held: Sequence[str], seed: int, lowest_taught: float
+    ) -> None:
+        self.lowest_taught = lowest_taught
         self.paths, self.reader, self.seed = steerer.paths, steerer.reader, seed
         self.sampler, self.model = self.paths.sampler, self.paths.backbone
         mended = sorted({str(prompt) for images in taught for prompt in images.prompts})
@@ -95,7 +99,7 @@ class Student:
         return Examples(np.concatenate(paths.latents), np.concatenate(paths.timesteps), rows, np.concatenate(noise))
 
     def _is_taught(self, timesteps: np.ndarray) -> np.ndarray:
-        return timesteps >= LOWEST_TAUGHT * self.paths.diffusion.schedule.length
+        return timesteps >= self.lowest_taught * self.paths.diffusion.schedule.length
 
     def _predictions(self, model: Backbone, examples: Examples) -> np.ndarray:
         diffusion = Diffusion.of(model)

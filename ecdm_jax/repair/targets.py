@@ -47,6 +47,11 @@ class Target:
     rates: dict[str, float]
     only_shares: bool
 
+    @property
+    def mixed(self) -> list[str]:
+        """The concepts that many of its images are to show, and many not."""
+        return [name for name, share in self.shares.items() if RARE < share < 1 - RARE]
+
 
 def faults_of(audit: Audit) -> list[Rate]:
     """The rates that fail, and those that are suspected to."""

@@ -17,9 +17,12 @@ from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.config import Calibration, Drawn, Model, RepairConfig
 from ecdm_jax.data.datasets.drawn import requests_of
 from ecdm_jax.data.phrases import parse_concepts
+from ecdm_jax.diffusion.paths import PathSampler
+from ecdm_jax.repair.neighbours import told_apart
 from ecdm_jax.repair.other_prompts import HELD, UNSEEN
 from ecdm_jax.repair.prompt_targets import prompts_with_faults
 from ecdm_jax.repair.results import Repair
+from ecdm_jax.tasks.inspected import InspectedModel
 
 JAY, FINCH = "a photo of the bird jay", "a photo of the bird finch"
 QUICK = "--train-steps", 3, "--pictures", 8, "--rank", 2
@@ -119,8 +122,14 @@ def test_a_large_side_effect_on_another_prompt_fails_the_proof(class_name, auroc
     assert (Repair(side_effects=[found]).status == "failed") == harms
 
 
+def test_a_neighbour_is_held_only_if_the_model_tells_it_from_the_mended_prompt(toy_backbone):
+    paths = PathSampler(InspectedModel.open(Model(str(toy_backbone)), None, None).sampler(0))
+    changed = {JAY: paths.of_prompts(np.resize("red wing", 16), np.arange(16))}
+    assert told_apart(paths, {f"{JAY} ": JAY, "red wing": JAY}, changed) == ["red wing"]
+
+
 def test_the_unseen_prompts_are_never_held():
-    assert not set(HELD.around([JAY], bool)) & set(UNSEEN.around([JAY], bool))
+    assert not {*HELD.near([JAY]), *HELD.unrelated} & {*UNSEEN.near([JAY]), *UNSEEN.unrelated}
 
 
 REPAIR = "repair", "--prompt", JAY, "--concept", "red|blue"
