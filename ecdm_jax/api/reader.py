@@ -65,6 +65,7 @@ class Reader:
         self._tables = [LabelTable.read(Path(path), vocabulary) for path in listed(words.labels)]
         self._vocabulary = table_vocabulary(self._tables) if self._tables and not vocabulary.concepts else vocabulary
         self._labelled: list[Path] = []
+        self._audited_key: str | None = None
         for name in self.concept_names:
             if (phrase := Phrase.of(name, self._subject)).absent:
                 shown = f"{phrase.present!r} and " if phrase.present else ""
@@ -79,7 +80,10 @@ class Reader:
         own["encoders"] = made.encoder_files or made.encoders or ()
         if not options.keys() & {"concepts", "concept_file"}:
             own["concepts"] = as_words(plan.vocabulary)
-        return cls(**own | options)
+        reader = cls(**own | options)
+        if own["labels"] and not options:
+            reader._audited_key = plan.reader_key
+        return reader
 
     @property
     def concept_names(self) -> tuple[str, ...]:
@@ -215,6 +219,11 @@ class Reader:
             labelled = gather_labels(self._tables, self._vocabulary, folders)
             self._pixels.learn(labelled.pictures, labelled.labels, labelled.fair)
             self._labelled = labelled.pictures
+        if self._audited_key not in (None, self._pixels.key):
+            raise InputError(
+                "The labels, their images or the encoders have changed since the audit, so this is another reader. "
+                "To use it all the same, give its `labels` again."
+            )
         return self._pixels
 
 

@@ -29,7 +29,7 @@ def run_repair(
             raise InputError("Give an audit, or shares with `settings` and `prompt`, but not both.")
         if not faults_of(audited):
             return Repair()
-        model = model or audited_model(audited)
+        model = audited_model(audited, Model.of(model))
     job = job_for(Model.of(model), audited)
     if not job.targets:
         return Repair()

@@ -13,6 +13,7 @@ from ecdm_jax.audit.differences import FEWEST_PAIRS, Directions, Embeddings, Phr
 from ecdm_jax.audit.readings import Entry, Plan, Readings
 from ecdm_jax.audit.results import Discovery
 from ecdm_jax.audit.sources import Source
+from ecdm_jax.data.pictures.images import read_image
 from ecdm_jax.encoders.cache import normalised, picture_features, text_embeddings
 from ecdm_jax.encoders.siglip import SiglipTexts
 from ecdm_jax.encoders.vision import ImageEncoder
@@ -30,6 +31,7 @@ AT_ONCE = 64
 class Member(NamedTuple):
     entry: Entry
     picture: Picture
+    is_drawn: bool = False  # then it was read before it was a file, and its features are cached by its pixels
 
 
 Classes = dict[str | None, list[Member]]
@@ -77,7 +79,7 @@ def _search(
     members = {
         id(each.entry): each for strata in searches.values() for sides in strata for each in itertools.chain(*sides)
     }
-    embeddings = dict(zip(members, _embed(siglip, [each.picture for each in members.values()]), strict=True))
+    embeddings = dict(zip(members, _embed(siglip, list(members.values())), strict=True))
     texts, found = _phrase_embeddings(siglip), list[tuple[PhraseGap, Discovery]]()
 
     def embedded(side: Sequence[Member]) -> Embeddings:
@@ -145,14 +147,17 @@ def _by_class(members: Sequence[Member], plan: Plan) -> Classes:
 
 def _readable(readings: Readings) -> Classes:
     rows = zip(readings.plan.entries, readings.pictures, readings.reading.abstained, strict=True)
-    return _by_class([Member(entry, picture) for entry, picture, abstained in rows if not abstained], readings.plan)
+    is_drawn = readings.plan.provenance.model is not None
+    members = [Member(entry, picture, is_drawn) for entry, picture, abstained in rows if not abstained]
+    return _by_class(members, readings.plan)
 
 
-def _embed(siglip: ImageEncoder, pictures: Sequence[Picture]) -> Embeddings:
+def _embed(siglip: ImageEncoder, members: Sequence[Member]) -> Embeddings:
     def embed(rows: np.ndarray) -> np.ndarray:
-        return normalised(picture_features([siglip], [pictures[row] for row in rows])[0][:, 0])
+        pictures = [read_image(x.picture) if x.is_drawn else x.picture for x in (members[row] for row in rows)]
+        return normalised(picture_features([siglip], pictures)[0][:, 0])
 
-    return in_batches(embed, np.arange(len(pictures)), size=AT_ONCE, label="Comparing")
+    return in_batches(embed, np.arange(len(members)), size=AT_ONCE, label="Comparing")
 
 
 def _phrase_embeddings(siglip: ImageEncoder) -> Directions:

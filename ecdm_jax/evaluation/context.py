@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ecdm_jax.config import Data, Sampling
+from ecdm_jax.config import Data, Drawn, Sampling
 from ecdm_jax.config.data import FromFiles
 from ecdm_jax.data.datasets.dataset import Dataset, open_picture
 from ecdm_jax.data.datasets.latents import content_digests
@@ -16,6 +16,7 @@ from ecdm_jax.evaluation.judge import Judge
 from ecdm_jax.evaluation.paper import DATA_SETS
 from ecdm_jax.evaluation.workspace import Workspace
 from ecdm_jax.runtime.runs import Run
+from ecdm_jax.tasks.drawing_data import RECORD
 from ecdm_jax.tasks.loaded_run import LoadedRun
 from ecdm_jax.tasks.prior import Instruction
 from ecdm_jax.training.labelling import labelled_dataset
@@ -42,6 +43,8 @@ class EvalContext:
 
 def run_data(run: Run, path: str | Path | None = None) -> tuple[Run, Dataset]:
     """The data that a run was trained on, and the run with `path` as its place."""
+    if path is None and isinstance(run.config.data, Drawn) and (run.folder / "images" / RECORD).exists():
+        path = run.folder / "images"  # which moves with the run
     if path is not None:
         if not isinstance(run.config.data, FromFiles):
             raise InputError("This run's data is drawn, not read from files: leave out `data_path`.")

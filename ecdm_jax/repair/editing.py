@@ -35,7 +35,8 @@ class Edited:
         self.vocabulary, self.count = steerer.reader.vocabulary, count
         self.own = self._own_images(np.resize(prompts, count))
         self.had = shown(self.own.seen, self.vocabulary)
-        self.shares = self._first_shares()
+        self.aims = Aims.of(steerer.reader, target)
+        self.shares = self._fitted(self._first_shares())
         self.obstacles: dict[str, str] = {}
         self._levels: dict[int, int] = {}  # by concept: that at which its trial succeeded
         self._directions: dict[int, np.ndarray] = {}
@@ -83,7 +84,7 @@ class Edited:
         """What the LoRA lacks of a share is added to the share that it is taught."""
         if measurement:
             shift = measurement.shift(turn)
-            self.shares = {k: float(np.clip(share + shift[k], 0, 1)) for k, share in self.shares.items()}
+            self.shares = self._fitted({k: float(np.clip(x + shift[k], 0, 1)) for k, x in self.shares.items()})
             self._try_concepts()
         images = self.images()
         return images, np.full(len(images.indices), 1.0 if measurement else 0.0)
@@ -105,12 +106,26 @@ class Edited:
 
     def _first_shares(self) -> dict[int, float]:
         """A rate that is well inside its range stays as it is."""
-        aims, rates = Aims.of(self.steerer.reader, self.target), self.had.mean(0)
+        aims, rates = self.aims, self.had.mean(0)
         ranges = {goal.concept for goal in self.target.goals if goal.expectation.low < goal.expectation.high}
         shares = {}
         for name, share in self.target.shares.items():
             k = self.vocabulary.concept_index(name)
             shares[k] = float(rates[k]) if name in ranges and aims.low[k] <= rates[k] <= aims.high[k] else share
+        return shares
+
+    def _fitted(self, shares: dict[int, float]) -> dict[int, float]:
+        """So that a group's shares can hold together: those with room in their range give way, or take what is left."""
+        shares = dict(shares)
+        for group in self.vocabulary.group_indices:
+            stated = [k for k in group if k in shares]
+            values = np.array([shares[k] for k in stated])
+            left = self.had[:, group].any(1).mean() - values.sum() if stated == group else 0
+            if (excess := values.sum() - 1) > 0:
+                values -= _spread(excess, values - self.aims.low[stated])
+            elif left > 0:
+                values += _spread(left, self.aims.high[stated] - values)
+            shares |= dict(zip(stated, (values / max(values.sum(), 1)).tolist(), strict=True))
         return shares
 
     def _try_concepts(self) -> None:
@@ -167,6 +182,12 @@ class Edited:
             if not len(rows := rows[short.any(1) | (strayed.any(1) & (attempt == 0))]):
                 break
         return edits
+
+
+def _spread(amount: float, room: np.ndarray) -> np.ndarray:
+    """In proportion to the room, and at most all of it."""
+    room = room.clip(0)
+    return room * min(amount / max(room.sum(), 1e-9), 1)
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

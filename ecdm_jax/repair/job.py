@@ -13,7 +13,7 @@ from ecdm_jax.audit.rounds import SampleSize
 from ecdm_jax.concepts import Vocabulary, fold
 from ecdm_jax.config import Model, RepairConfig
 from ecdm_jax.config.auditing import RepairOptions
-from ecdm_jax.config.options import listed
+from ecdm_jax.config.options import changed, listed
 from ecdm_jax.data.tables.prompts import gather_prompts
 from ecdm_jax.data.wordings import given_wordings, require_prompt_kept
 from ecdm_jax.encoders.vision import ImageEncoder
@@ -26,7 +26,7 @@ from ecdm_jax.tasks.prior import ConceptPrior
 from ecdm_jax.tasks.teachers import ConceptTeacher, Teacher, WrittenTeacher
 
 MOST_PROMPTS = 64  # that one repair from words mends
-MOST_PROVED = 16  # of an audit's other prompts, whose rates the proof tests. All are held
+MOST_PROVED = 16  # of an audit's other prompts, whose rates the proof tests
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -114,22 +114,22 @@ def _by_a_run(
 ) -> dict[str, Any]:
     if options.wordings:
         raise InputError("`wordings` are for a repair from words. A run asks for its concepts without any.")
-    if audit:
-        targets = targets_of_audit(prior, template, audit, listed(options.classes))
-    else:
-        targets = targets_of_shares(prior, template, listed(options.classes), prompts, options.settings)
     others = LearnedClasses(prior, template).groups() if prior.vocabulary.classes else []
+    if not audit:
+        targets = targets_of_shares(prior, template, listed(options.classes), prompts, options.settings)
+    elif audit.provenance.model and not audit.readings.plan.known_classes:  # it drew the user's own prompts
+        targets, own = prompts_with_faults(prior.vocabulary, audit, listed(options.classes)), _prompts_in(audit)
+        others = [*own, *(group for group in others if group.key not in {each.key for each in own})]
+    else:
+        targets = targets_of_audit(prior, template, audit, listed(options.classes))
     return {"teacher": ConceptTeacher(prior.model), "targets": targets, "others": others}
 
 
 def _by_words(
     vocabulary: Vocabulary, model: InspectedModel, audit: Audit | None, prompts: list[str], options: RepairOptions
 ) -> dict[str, Any]:
-    others: list[str] = []
     if audit:
         targets = prompts_with_faults(vocabulary, audit, listed(options.classes))
-        spellings = {fold(entry.prompt): entry.prompt for entry in audit.readings.plan.entries if entry.prompt}
-        others = list(spellings.values())
     elif options.classes:
         raise InputError("With no run there are no classes. Name what to mend with `prompt`, in place of `classes`.")
     else:
@@ -142,17 +142,25 @@ def _by_words(
     wordings = given_wordings(listed(options.wordings), vocabulary)
     require_prompt_kept(wordings, [target.prompt for target in targets])
     teacher = WrittenTeacher(vocabulary, model.backbone.tokenize, wordings)
-    return {"teacher": teacher, "targets": targets, "others": [Group(prompt, prompt) for prompt in others]}
+    return {"teacher": teacher, "targets": targets, "others": _prompts_in(audit) if audit else []}
+
+
+def _prompts_in(audit: Audit) -> list[Group]:
+    spellings = {fold(entry.prompt): entry.prompt for entry in audit.readings.plan.entries if entry.prompt}
+    return [Group(prompt, prompt) for prompt in spellings.values()]
 
 
 def _needs_training(target: Target) -> bool:
     return target.only_shares or any(0 < share < 1 for share in target.shares.values())
 
 
-def audited_model(audit: Audit) -> Model:
-    if audit.provenance.model is None:
+def audited_model(audit: Audit, given: Model) -> Model:
+    """A model that is named stands alone. Otherwise it is the audit's, with the settings that are given."""
+    if given.name:
+        return given
+    if audit.provenance.model is None and not changed(given):
         raise InputError(f"The audit of {audit.model} records no model to repair. Name it with `model`.")
-    return audit.provenance.model
+    return dataclasses.replace(audit.provenance.model or Model(), **changed(given))
 
 
 def as_audited(model: InspectedModel, audit: Audit | None, options: RepairOptions) -> InspectedModel:

@@ -1,4 +1,4 @@
-"""What a repair with no run is to mend: prompts, each with the shares that the user has stated."""
+"""The user's own prompts as a repair's targets, each with the shares that the user has stated."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -9,6 +9,8 @@ from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.expectations import Expectation
 from ecdm_jax.audit.pairs import expectations_of
 from ecdm_jax.audit.readings import Group
+from ecdm_jax.audit.results import Rate
+from ecdm_jax.audit.variety import rivals_of
 from ecdm_jax.concepts import TOLERANCE, Settings, Vocabulary
 from ecdm_jax.errors import InputError
 from ecdm_jax.repair.targets import LEEWAY, NOTHING_ASKED, RARE, Goal, Target, as_stated, faults_of, goal_for, inside
@@ -39,29 +41,42 @@ def prompts_with_faults(vocabulary: Vocabulary, audit: Audit, classes: Sequence[
     chosen = {plan.vocabulary.classes[plan.vocabulary.class_index(name)] for name in classes}
     goals: dict[str, dict[str, Goal]] = {}
     shares: dict[str, dict[str, float]] = {}
+    has_fault: set[str] = set()
     for rate in audit.rates:
-        group = plan.counterpart(Group(rate.class_name, asked=rate.concept if audit.adherence else None))
-        expectation = None if group is None else expectations[group].get(rate.concept)
-        if group is None or not expectation or expectation.allowed(0) == (0, 1):
+        if (group := plan.counterpart(Group(rate.class_name, asked=rate.concept if audit.adherence else None))) is None:
             continue
-        if chosen and rate.class_name not in chosen:
+        prompts, expectation = prompts_of(audit, group), expectations[group].get(rate.concept)
+        if chosen and rate.class_name not in chosen and not (prompts := [x for x in prompts if x in chosen]):
+            continue
+        if rate in faults:
+            _require_mendable(audit, rate, prompts, expectations[group])
+            has_fault.update(prompts)
+        if not expectation or expectation.allowed(0) == (0, 1):
             continue
         name = vocabulary.concepts[vocabulary.concept_index(rate.concept)]
         goal = Goal(name, as_stated(expectation))
         if rate in faults:
             goal = goal_for(rate, name, goal.expectation, audit.margin)
-        if not (prompts := prompts_of(audit, group)) and goal.side:
-            raise InputError(
-                f"The images of {rate.class_name or audit.model} record no prompt, so there is none to mend. "
-                "In place of the audit, give `prompt` and `settings`."
-            )
         for prompt in prompts:
             goals.setdefault(prompt, {})[name] = goal
             shares.setdefault(prompt, {})[name] = _share_to_teach(goal, rate.estimate or 0)
-    faulty = [prompt for prompt, own in goals.items() if any(goal.side for goal in own.values())]
-    if not (faulty or chosen):
-        raise InputError("Nothing was expected of the rates that have changed. State the shares with `expect`.")
-    return [_target(prompt, list(goals[prompt].values()), shares[prompt]) for prompt in faulty]
+    return [_target(prompt, list(own.values()), shares[prompt]) for prompt, own in goals.items() if prompt in has_fault]
+
+
+def _require_mendable(audit: Audit, rate: Rate, prompts: list[str], expected: dict[str, Expectation]) -> None:
+    """A repair that left a finding out would be proved without it."""
+    name = rate.class_name or audit.model
+    if not prompts:
+        raise InputError(
+            f"The images of {name} record no prompt, so there is none to mend. "
+            "In place of the audit, give `prompt` and `settings`."
+        )
+    trait = [rate.concept, *rivals_of(audit.readings.plan.vocabulary, rate.concept)]
+    if all(x not in expected or expected[x].allowed(0) == (0, 1) for x in trait):
+        raise InputError(
+            f"{name} has changed in {rate.concept!r}, but nothing was expected of that, so there is no share to teach. "
+            "State one in the audit's `expect`, or mend only the others with `classes`."
+        )
 
 
 def prompts_of(audit: Audit, group: int) -> list[str]:

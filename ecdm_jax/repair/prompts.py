@@ -30,13 +30,13 @@ def named_prompts(job: Job) -> list[str]:
     first, *others = list(zip(*wordings, strict=True)) or [()]
     asking = [concept_prompt(subject, goal.concept) for target in job.targets for goal in target.goals if job.prior]
     mended = {target.prompt for target in job.targets}
-    prompts = (*first, "", subject, *asking[:MOST_ASKING], *(x for turn in others for x in turn))
+    prompts = ("", *first, subject, *asking[:MOST_ASKING], *(x for turn in others for x in turn))
     return [prompt for prompt in prompts if prompt not in mended]
 
 
 def asking_prompts(job: Job, sets: Sequence[TrainingSet]) -> dict[str, str]:
     """With no run: the mended prompts with a mended concept or its rival spelled out, each with its plain prompt."""
-    asking = {}
+    asking: dict[str, str] = {}
     for each in () if job.prior else sets:
         rivals = (rival for goal in each.target.goals for rival in rivals_of(job.vocabulary, goal.concept))
         prompts = [*each.asking, *(concept_prompt(each.target.prompt, rival) for rival in rivals)]

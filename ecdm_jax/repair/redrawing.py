@@ -72,7 +72,7 @@ class Redrawn:
         count = math.ceil(UNREPAIRED * len(drawn.asked))
         prompts, indices = np.resize(self.target.prompt, count), self.steerer.paths.new_indices(count)
         paths = self.steerer.paths.of_prompts(prompts, indices)
-        seen = np.nan_to_num(self.steerer.read(paths), nan=0.5)
+        seen = self.steerer.reading(paths).probabilities
         unrepaired = TeacherImages(seen, seen, paths, prompts, indices)
         rng, traits = np.random.default_rng(indices[0]), np.asarray(self.prior.model.space.trait_of)
         orders = np.stack([rng.permutation(len(drawn.asked)) for _ in range(traits.max() + 1)], axis=1)
@@ -81,7 +81,7 @@ class Redrawn:
 
     def _as_asked(self, asked: np.ndarray, prompts: np.ndarray, indices: np.ndarray) -> TeacherImages:
         paths = self.steerer.paths.draw(lambda rows: (self.prior.model.conditioning(asked[rows]),), indices)
-        return TeacherImages(asked, np.nan_to_num(self.steerer.read(paths), nan=0.5), paths, prompts, indices)
+        return TeacherImages(asked, self.steerer.reading(paths).probabilities, paths, prompts, indices)
 
     def _why_unteachable(self, goal: Goal) -> str | None:
         """None if ECDM's own images have the concept, or lack it, as they were asked to."""

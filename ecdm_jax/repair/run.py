@@ -1,5 +1,6 @@
 """Teach a model's plain prompts what a teacher knows, as a LoRA, and hold its other prompts as they are."""
 
+import contextlib
 import dataclasses
 import json
 import logging
@@ -9,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from ecdm_jax.diffusion.paths import PathSampler
 from ecdm_jax.errors import InputError
@@ -34,6 +36,7 @@ from ecdm_jax.weights.lora import LoraParams
 log = logging.getLogger(__name__)
 
 LORA_FILE = "repair.safetensors"
+ID = "ecdm_repair"  # in its header, so that a finished repair is known without its training folder
 TEACHER_STREAM = 2**30  # added to the proof's seed, so that training never sees the proof's noise
 HOLDING_BESIDE_MIXED = 4  # times the usual weight. Such a share changes few images, and many neighbours are held
 MOST_HELD = 512  # images of the prompts that the user or the run has named
@@ -113,7 +116,8 @@ def lora_file(job: Job, lora: LoraParams) -> bytes:
         for x in job.targets
         for goal in x.goals
     ]
-    return job.model.backbone.lora_file(lora, job.model.title, {"ecdm_findings": json.dumps(findings)})
+    header = {"ecdm_findings": json.dumps(findings), ID: _identity(job)}
+    return job.model.backbone.lora_file(lora, job.model.title, header)
 
 
 def _identity(job: Job) -> str:
@@ -129,6 +133,8 @@ def _identity(job: Job) -> str:
 def _require_room(job: Job, out: Path) -> None:
     record = out / "training" / "repair.json"
     ours = record.is_file() and record.read_bytes() == json_bytes({"id": _identity(job)})
+    with contextlib.suppress(OSError, SafetensorError):
+        ours |= (safe_open(out / LORA_FILE, "numpy").metadata() or {}).get(ID) == _identity(job)
     taken = (out / LORA_FILE, out / "repair.html", out / "audit", out / "others", out / "training" / "checkpoints")
     if not ours and (found := next(filter(Path.exists, taken), None)):
         raise InputError(f"{found} exists, and is not of this repair. Choose another `out`.")

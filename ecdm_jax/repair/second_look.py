@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ecdm_jax.audit.audit import Audit
+from ecdm_jax.data.pictures.images import read_image
 from ecdm_jax.encoders.cache import normalised, picture_features
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.readers.results import Picture
@@ -27,7 +28,7 @@ def half_drawn(audit: Audit, targets: Sequence[Target], encoder: ImageEncoder) -
 
     def features(pictures: Sequence[Picture]) -> np.ndarray:
         def of(rows: np.ndarray) -> np.ndarray:
-            return normalised(picture_features([encoder], [pictures[row] for row in rows])[0][:, 0])
+            return normalised(picture_features([encoder], [read_image(pictures[row]) for row in rows])[0][:, 0])
 
         return in_batches(of, np.arange(len(pictures)), size=MOST_PAIRS)
 

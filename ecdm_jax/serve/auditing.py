@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ecdm_jax.api.ecdm import ECDM
 from ecdm_jax.api.reader import Reader
@@ -61,7 +61,8 @@ class Review:
         self.audit.save(self.folder)
 
 
-class Asked(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Asked:
     """What the user has typed and ticked. Each text has an entry on each line."""
 
     words: str
@@ -95,7 +96,8 @@ class Auditing:
         """With no words, a run reads its own concepts."""
         if pictures is None:
             raise InputError("Drop in a folder of images first.")
-        out, options = self.files.new_folder() / "audit", dict.fromkeys(asked.extras, True)
+        out = self.files.new_folder() / "audit"
+        options: dict[str, Any] = dict.fromkeys(asked.extras, True)
         if self.model and not _lines(asked.words):
             return Review(self.model.audit(images=pictures, expect=expect, out=out, **options), out, None)
         return Review(self._reader(asked).audit(pictures, expect=expect, out=out, **options), out, None)

@@ -29,3 +29,5 @@ def export(run: Run, fitted: FittedReader, subspace: Callable[[], Subspace | Non
         copy.write()
         copy.save_step(config.steps, run.load_step())
         copy.save_calibration(fitted.to_arrays())
+        for marker in scratch.rglob("commit_success.txt"):  # Orbax writes the absolute path into it
+            marker.write_text("")

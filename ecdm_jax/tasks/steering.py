@@ -12,7 +12,7 @@ from PIL import Image
 from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.diffusion.paths import Paths, PathSampler, Steering
-from ecdm_jax.readers.interface import ConceptReader
+from ecdm_jax.readers.interface import ConceptReader, Reading
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.outputs import save_image
 from ecdm_jax.tasks.teachers import Changes, Teacher
@@ -50,11 +50,14 @@ class Steerer:
 
         return self.paths.draw(terms, indices, Steering(*np.array(LEVELS)[levels].T))
 
-    def read(self, paths: Paths) -> Seen:
+    def reading(self, paths: Paths) -> Reading:
         pictures = self.paths.pictures(paths)
-        reading = self.reader.read([pictures[row] for row in self.paths.padded(len(pictures))])
-        readable = np.array([reason is None for reason in reading.abstained])
-        return np.where(readable[:, None], reading.probabilities, np.nan)[: len(pictures)].astype(np.float32)
+        probabilities, abstained = self.reader.read([pictures[row] for row in self.paths.padded(len(pictures))])
+        return Reading(probabilities[: len(pictures)].astype(np.float32), abstained[: len(pictures)])
+
+    def read(self, paths: Paths) -> Seen:
+        probabilities, abstained = self.reading(paths)
+        return np.where([[reason is None] for reason in abstained], probabilities, np.float32("nan"))
 
     def best_trial(self, teacher: Teacher, concept: str, changes: Changes, indices: np.ndarray) -> Trial:
         """The first wording that works in nearly every image, at the gentlest level; or else the best.

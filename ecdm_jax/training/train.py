@@ -80,7 +80,7 @@ def train_run(
             if isinstance(config.data, WithWords) and config.data.concept:
                 log.info(
                     "The model's labels are in %s. To correct some, change them to 0 or 1, copy the table into the "
-                    "image folder as labels.csv, and train on that folder with another `out`.",
+                    "image folder as labels.csv, and train the config folder on it, with another `out`.",
                     save_csv(label_rows(dataset), out / "labels.csv"),
                 )
         trainable = sum(array.size for array in jax.tree.leaves(problem.params))

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,10 +19,12 @@ from ecdm_jax.config import Calibration, Drawn, Model, RepairConfig
 from ecdm_jax.data.datasets.drawn import requests_of
 from ecdm_jax.data.phrases import parse_concepts
 from ecdm_jax.diffusion.paths import PathSampler
+from ecdm_jax.evaluation.context import run_data
 from ecdm_jax.repair.neighbours import told_apart
 from ecdm_jax.repair.other_prompts import HELD, UNSEEN
 from ecdm_jax.repair.prompt_targets import prompts_with_faults
 from ecdm_jax.repair.results import Repair
+from ecdm_jax.runtime.runs import Run
 from ecdm_jax.tasks.inspected import InspectedModel
 
 JAY, FINCH = "a photo of the bird jay", "a photo of the bird finch"
@@ -83,7 +86,54 @@ def test_suspected_rates_are_repaired_with_the_audits_own_words(command, words, 
     names = [entry.name for entry in proof.readings.plan.entries if entry.prompt == JAY]
     Path("checks.csv").write_text("image,tail\n" + "".join(f"{name},{1 - far}\n" for name in names))
     assert command("audit", "--from", "fix/audit", "--verify", "checks.csv")[0] == 0
+    shutil.rmtree("fix/training")
     assert command(*arguments)[0] == 1
+
+
+def job_of(teacher, audit, monkeypatch, **options):
+    """What a repair would do, with every tested rate taken for a finding."""
+    rates = [
+        dataclasses.replace(x, verdict="finding", change=None) if x.expected is not None else x for x in audit.rates
+    ]
+    monkeypatch.setattr("ecdm_jax.api.repair.repair", lambda job, _: mock.Mock(spec=Repair, job=job))
+    return teacher.repair(dataclasses.replace(audit, rates=rates), **options).job
+
+
+def test_a_run_mends_and_holds_the_very_prompts_that_were_audited(ecdm, never_abstains, tmp_path, monkeypatch):
+    (tmp_path / "expected.csv").write_text("class,concept,rate\ncold,coin,0.5\n")
+    audit = ecdm.audit(prompts=["cold", "a tile in the snow"], count=16, expect=tmp_path / "expected.csv")
+    job = job_of(ecdm, audit, monkeypatch)
+    assert [target.prompt for target in job.targets] == ["cold"]
+    assert [group.prompt for group in job.proved] == ["a tile in the snow", "a photo of warm"]
+
+
+def test_one_prompt_of_a_test_of_adherence_is_mended(reader, toy_backbone, monkeypatch):
+    audit = reader.audit(Model(str(toy_backbone)), prompts=["a red bird", "a red jay"], adherence=True, count=16)
+    job = job_of(reader, audit, monkeypatch, classes="a red jay", model=Model(prediction_type="v_prediction"))
+    assert [(target.prompt, target.shares) for target in job.targets] == [("a red jay", {"red": 1})]
+    assert job.model.given == Model(str(toy_backbone), prediction_type="v_prediction")
+
+
+def test_a_change_with_no_share_to_teach_is_never_left_out_silently(reader, toy_backbone, monkeypatch):
+    audit = reader.audit(Model(str(toy_backbone)), prompts=JAY, against=str(toy_backbone), count=16)
+    with pytest.raises(InputError, match="has changed in 'red', but nothing was expected"):
+        job_of(reader, audit, monkeypatch)
+
+
+def test_labels_that_have_changed_since_the_audit_are_not_used_unasked(
+    siglip, dinov2, toy_backbone, toy_data, tmp_path
+):
+    def write_labels(offset):
+        rows = "".join(f"{toy_data}/{index}.png,{(index + offset) % 2}\n" for index in range(8))
+        (tmp_path / "labels.csv").write_text(f"image,warm\n{rows}")
+
+    write_labels(1)
+    reader = Reader(labels=tmp_path / "labels.csv", encoders=[siglip, dinov2])
+    reader.audit(Model(str(toy_backbone)), prompts=JAY, count=16, out=tmp_path / "audit")
+    assert Reader.of_audit(tmp_path / "audit").read(toy_data / "9.png") == reader.read(toy_data / "9.png")
+    write_labels(0)
+    with pytest.raises(InputError, match="have changed since the audit"):
+        Reader.of_audit(tmp_path / "audit").read(toy_data / "9.png")
 
 
 def test_a_repair_does_not_depend_on_the_batch_size(reader, toy_backbone, teaches_anything):
@@ -184,4 +234,10 @@ def test_a_run_trains_on_its_backbones_own_images(toy_config, siglip, dinov2, te
         assert train(config, moved).finished
         with pytest.raises(InputError, match="drawn with other settings"):
             train(dataclasses.replace(config, data=dataclasses.replace(data, count=64)), moved)
-    assert toy.snapshot(moved) == before
+        assert toy.snapshot(moved) == before
+        assert len(run_data(Run.open(moved))[1].pictures) == 48
+        ECDM.load(moved).export(tmp_path / "shared")
+        assert not any(b"partial-shared" in content for content in toy.snapshot(tmp_path / "shared").values())
+        shutil.copy(moved / "labels.csv", moved / "images")
+        with pytest.raises(InputError, match="use the config folder"):
+            train(config, moved)

@@ -116,6 +116,7 @@ def test_an_embedding_has_a_half_for_each_encoder(toy_sdxl, tmp_path):
         Backbone(str(toy_sdxl), embeddings=[str(path)])
 
 
+@pytest.mark.slow
 def test_every_job_runs_on_sdxl(toy_config, toy_sdxl, ecdm, tmp_path, never_abstains, monkeypatch):
     model = ECDM.load(train(replace(toy_config, backbone=str(toy_sdxl), steps=30), tmp_path / "run").folder)
     red, blue = (model._trained.model.conditioning(jnp.eye(5)[k : k + 1]) for k in (2, 0))

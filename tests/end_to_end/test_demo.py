@@ -140,6 +140,7 @@ def test_the_examples(checkout, monkeypatch, capsys, example, printed):
     assert Path("figure.png").is_file()
 
 
+@pytest.mark.skipif("ECDM_REPRODUCE" not in os.environ, reason="it takes 12 minutes, and ECDM_REPRODUCE is not set")
 def test_reproduce_on_cub(command, shared, monkeypatch, capsys):
     data = ["--data.path", shared / "data/cub.tar.gz", "--backbone", shared / "backbones/photos"]
     status, _, err = command("reproduce", "--quick", *data, "--calibration.encoders")

@@ -206,3 +206,13 @@ def test_the_paper_s_figures_stand_beside_ours_with_what_differs():
     ]
     notes = " ".join(evaluations.notes(document))
     assert all(x in notes for x in ("as few as 40", "unequal", "not Stable Diffusion 2.1", "64 images, not 1200"))
+
+
+@pytest.mark.slow
+def test_reproduce_runs_every_job(command, toy_config, teaches_anything):
+    Path("config.py").write_text(f"from ecdm_jax.config import *\nconfig = {toy_config!r}\n")
+    status, _, _ = command("reproduce", "--quick", "--config", "config.py")
+    report = Path("outputs/reproduce/report.md").read_text()
+    assert status == 0, report
+    assert report.count("| ran |") == 9
+    assert Path("outputs/reproduce/repair/repair.safetensors").is_file()

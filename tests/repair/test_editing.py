@@ -1,5 +1,7 @@
 """Which images are edited for a share, with which words. A model of two lines stands in for the diffusion model."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ecdm_jax import InputError
+from ecdm_jax.audit.expectations import Expectation
 from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.data.phrases import parse_concepts
@@ -17,6 +20,8 @@ from ecdm_jax.repair.correcting import Aims, Measurement
 from ecdm_jax.repair.editing import Edited
 from ecdm_jax.repair.prompt_targets import targets_of_prompts
 from ecdm_jax.repair.second_look import shares_with_traces
+from ecdm_jax.repair.targets import Goal, Target
+from ecdm_jax.tasks.prior import Instruction
 from ecdm_jax.tasks.steering import Steerer, with_shares
 from ecdm_jax.tasks.teachers import Changes, WrittenTeacher
 
@@ -110,6 +115,23 @@ def test_the_measured_seeds_are_new_and_give_a_rate_more_exactly_than_random_one
     rates = [(Model().noise(indices)[:, 0] > 0).mean() for indices in samples]
     assert np.mean(rates) == pytest.approx(0.5, abs=0.02)
     assert np.std(rates) < 0.6 * np.sqrt(0.25 / 200)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0.3, 1.0), (0.0, 0.7)])
+def test_the_shares_of_a_group_give_way_to_each_other(tmp_path, low, high):
+    reader = SignReader()
+    reader.vocabulary = parse_concepts(["crest|stripe", "tail", "plumes"])
+    reader.read = lambda pictures: Reading(np.tile([1.0, 0, 0, 0], (len(pictures), 1)), [None] * len(pictures))
+    goals = [Goal(name, Expectation(low, high, "table", is_range=True)) for name in WORDS[:2]]
+    shares = {"crest": 1.0, "stripe": 0.45} if low else {"crest": 0.55, "stripe": 0.0}
+    target = Target(PROMPT, PROMPT, Instruction(prompt=PROMPT), goals, shares, {}, only_shares=True)
+    with mock.patch.object(Edited, "_try_concepts"):
+        training = Edited(
+            Steerer(Model(), reader, tmp_path), WrittenTeacher(VOCABULARY, TOKENIZER), target, [PROMPT], 100
+        )
+    rates = training._wanted().mean(0)[:2]
+    assert rates.sum() == 1
+    assert low < rates.min() <= rates.max() < high
 
 
 def test_what_the_model_cannot_draw_is_named_with_its_cause(edited):

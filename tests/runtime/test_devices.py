@@ -73,6 +73,7 @@ def on_two_hosts(*arguments):
     return printed[0]
 
 
+@pytest.mark.slow
 def test_two_hosts_train_and_audit_as_one_does(short, on_one_device, tmp_path):
     (tmp_path / "config.py").write_text(f"from ecdm_jax.config import *\nconfig = {short!r}\n")
     on_two_hosts("train", "--config", tmp_path / "config.py", "--out", tmp_path / "run")

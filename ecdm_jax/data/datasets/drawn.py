@@ -36,6 +36,11 @@ def requests_of(config: Drawn, vocabulary: Vocabulary) -> Requests:
 def dataset(config: Drawn) -> Dataset:
     if config.path is None:
         raise InputError("These images are drawn when an ECDM run trains. To use them, give RUN/images as `data.path`.")
+    if (table := Path(config.path) / "labels.csv").exists():
+        raise InputError(
+            f"{table} holds labels, and drawn images are labelled by a model. To train on those labels, use the config "
+            f"folder, with `data.path` {config.path} and `data.prompt_template` {config.template!r}."
+        )
     words, classes = parse_concepts(config.concept), config.classes
     aliases = tuple((prompt, name) for prompt, name in classes.items() if prompt != name)
     vocabulary = Vocabulary(words.concepts, tuple(classes.values()), words.groups, aliases)
