@@ -31,7 +31,7 @@ def distil(
     A prompt is measured again only after a clear miss, and only while its misses shrink.
     """
     images = [each.images() for each in sets]
-    student = Student(steerer, images, held, seed, min(each.lowest_taught for each in sets))
+    student = Student(steerer, images, held, seed, any(each.target.only_shares for each in sets))
     taught = Examples.joined([student.examples(each) for each in images])
     params = student.train(None, taught, config, folder, "Training the LoRA")
     steps = int(CORRECTION_STEPS * config.steps)

@@ -28,8 +28,6 @@ POOL, STRATA = 8, 8  # noises for each that is measured; parts into which each d
 
 
 class Edited:
-    lowest_taught = 0.0  # an edit may work against the prompt to the very end
-
     def __init__(self, steerer: Steerer, teacher: Teacher, target: Target, prompts: Sequence[str], count: int) -> None:
         self.steerer, self.teacher, self.target = steerer, teacher, target
         self.vocabulary, self.count = steerer.reader.vocabulary, count

@@ -55,11 +55,6 @@ class TrainingSet(Protocol):
         """The teacher's own prompts, which must go on drawing what they say."""
         ...
 
-    @property
-    def lowest_taught(self) -> float:
-        """The share of the noise schedule below which the model is left to itself."""
-        ...
-
     def images(self) -> TeacherImages: ...
 
     def indices_to_measure(self) -> np.ndarray:

@@ -22,8 +22,6 @@ FEWEST_ASKED = 4
 
 
 class Redrawn:
-    lowest_taught = 0.2  # below it the model draws details, which D_c does no better
-
     def __init__(
         self, steerer: Steerer, prior: ConceptPrior, target: Target, prompts: Sequence[str], count: int
     ) -> None:

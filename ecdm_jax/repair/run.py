@@ -88,10 +88,11 @@ def _training_set(job: Job, steerer: Steerer, target: Target) -> TrainingSet:
 
 
 def _held_images(job: Job, named: Sequence[str], others: Sequence[str]) -> list[str]:
-    """The prompt of each. One that is kept or proved gets many, and each of the `others` a few."""
+    """The prompt of each. One that is kept or proved gets many, and each of the `others` one or two."""
     pictures = job.config.pictures
     count = min(max(2 * pictures if job.preserved else pictures // 4, len(set(named))), MOST_HELD)
-    return np.resize(named, count).tolist() + np.resize(others, 2 * min(len(others), pictures)).tolist()
+    each = 2 if any(target.only_shares for target in job.targets) else 1
+    return np.resize(named, count).tolist() + np.resize(others, each * min(len(others), pictures)).tolist()
 
 
 def _closed_form(job: Job, targets: list[Target], preserved: list[str]) -> LoraParams:

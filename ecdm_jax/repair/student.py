@@ -21,17 +21,19 @@ from ecdm_jax.training.loop import optimise
 from ecdm_jax.training.pieces import fitted_pieces
 from ecdm_jax.weights.lora import LoraParams
 
+LOWEST_TAUGHT = 0.2  # of the noise schedule. Below it the model draws details, which are left as they are
+
 
 class Student:
     """`held` has a prompt for each image whose path the LoRA must leave as it is.
 
-    It is taught from the top of the noise schedule down to the share `lowest_taught`.
+    With `has_edits`, every step is taught, since an edit may work against its prompt to the very end.
     """
 
     def __init__(
-        self, steerer: Steerer, taught: Sequence[TeacherImages], held: Sequence[str], seed: int, lowest_taught: float
+        self, steerer: Steerer, taught: Sequence[TeacherImages], held: Sequence[str], seed: int, has_edits: bool
     ) -> None:
-        self.lowest_taught = lowest_taught
+        self.has_edits = has_edits
         self.paths, self.reader, self.seed = steerer.paths, steerer.reader, seed
         self.sampler, self.model = self.paths.sampler, self.paths.backbone
         mended = sorted({str(prompt) for images in taught for prompt in images.prompts})
@@ -79,27 +81,26 @@ class Student:
         return Measurement(aims, np.mean(shown, axis=0) if shown else aims.low, len(shown))
 
     def _kept(self, prompts: np.ndarray, taught: Sequence[TeacherImages]) -> Examples:
-        """The held prompts on their own paths, and on the mended ones, where only the words can tell them apart.
-
-        Guidance also needs the negative prompt to hold on every path.
-        """
+        """The held prompts on their own paths. Guidance also needs the negative prompt to hold on every path."""
         rng, own = np.random.default_rng(0), self.paths.of_prompts(prompts, self.paths.new_indices(len(prompts)))
         positive, every = self._along(own, prompts, own.positive), [own, *(images.paths for images in taught)]
         negative = Examples.joined(
             [self._along(x, [self.sampler.negative_prompt] * len(x.final), x.negative) for x in every]
         )
-        mended, half = Examples.joined([self.examples(images) for images in taught]), len(positive.prompts) // 2
-        crossed = mended.rows(rng.integers(len(mended.prompts), size=half))
-        crossed = crossed._replace(prompts=rng.permutation(positive.prompts)[:half])
-        crossed = crossed._replace(noise=self._predictions(self.model, crossed))
-        return Examples.joined([positive, crossed, negative.rows(rng.permutation(len(negative.prompts))[:half])])
+        parts, half = [positive], len(positive.prompts) // 2
+        if self.has_edits:  # on the edited paths too, where only the words can tell a neighbour from the mended prompt
+            mended = Examples.joined([self.examples(images) for images in taught])
+            crossed = mended.rows(rng.integers(len(mended.prompts), size=half))
+            crossed = crossed._replace(prompts=rng.permutation(positive.prompts)[:half])
+            parts.append(crossed._replace(noise=self._predictions(self.model, crossed)))
+        return Examples.joined([*parts, negative.rows(rng.permutation(len(negative.prompts))[:half])])
 
     def _along(self, paths: Paths, prompts: Sequence[str] | np.ndarray, noise: np.ndarray) -> Examples:
         rows = np.array([self._rows[prompt] for prompt in prompts], np.int32).repeat(STEPS)
         return Examples(np.concatenate(paths.latents), np.concatenate(paths.timesteps), rows, np.concatenate(noise))
 
     def _is_taught(self, timesteps: np.ndarray) -> np.ndarray:
-        return timesteps >= self.lowest_taught * self.paths.diffusion.schedule.length
+        return timesteps >= (0 if self.has_edits else LOWEST_TAUGHT) * self.paths.diffusion.schedule.length
 
     def _predictions(self, model: Backbone, examples: Examples) -> np.ndarray:
         diffusion = Diffusion.of(model)

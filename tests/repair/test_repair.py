@@ -129,7 +129,7 @@ def test_the_examples_are_the_teachers_predictions_and_have_the_rates(trained, r
     redrawn.drawn = dataclasses.replace(drawn, seen=np.where(np.arange(32)[:, None] < 5, 1, drawn.asked))
     assert len(redrawn.images().indices) == 27
 
-    student = Student(steerer, [drawn], ["other"] * 8, 0, 0.2)
+    student = Student(steerer, [drawn], ["other"] * 8, 0, has_edits=True)
     taught, held = student.examples(drawn), student.kept
     assert set(taught.prompts) == {2}
     assert set(held.prompts) == {0, 1}

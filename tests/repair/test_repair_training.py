@@ -127,7 +127,10 @@ def test_a_correction_moves_the_predictions_towards_the_pictures_that_are_lackin
     _, changes = images.corrected(Measurement(aims, np.full(5, 0.365), 100), 1)
     np.testing.assert_allclose(changes, np.resize([-0.25, 0.25], 18), atol=1e-5)
 
-    student, params = Student(images.steerer, [drawn], ["other"] * 8, 0, 0.2), initial_lora(trained.backbone.unet, 2, 0)
+    student, params = (
+        Student(images.steerer, [drawn], ["other"] * 8, 0, False),
+        initial_lora(trained.backbone.unet, 2, 0),
+    )
     examples, pictures = student.examples(drawn), np.nonzero(drawn.paths.timesteps >= 100)[0]
     own, moved = (student.moved(params, drawn, each).noise for each in (no_change, changes))
     np.testing.assert_allclose(moved, own + changes[pictures, None, None, None] * (examples.noise - own), atol=1e-5)
