@@ -1,6 +1,7 @@
 """A repair's result: in words, as JSON, and as repair.html with both sides' images."""
 
 import shutil
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from ecdm_jax.runtime.outputs import check_folder, json_bytes
 from ecdm_jax.runtime.storage import atomic_write, write_bytes
 
 OUTCOMES = ("mended", "remaining", "improved", "regressed", "undecided")
-PRESERVED_SHOWN, SIDE_EFFECTS_SHOWN, OTHERS_SHOWN = 12, 8, 8
+PRESERVED_SHOWN, SIDE_EFFECTS_SHOWN, OTHERS_SHOWN = 12, 3, 8  # the second for each class
 NOT_PROVED = "As expected, but not proved"
 HEADINGS = ("Not mended", "Improved", NOT_PROVED, "Harmed", "Undecided", "Mended")
 OTHER_PROMPTS = {"held": "if they were held in training", "unseen": "if they were not"}
@@ -116,9 +117,12 @@ def notes(repair: Repair) -> list[str]:
 
 
 def side_effect_lines(repair: Repair) -> list[tuple[Line, Discovery]]:
-    """The harmful ones first. On a mended prompt, they include what naturally goes with the mended concepts."""
-    lines = []
-    for each in sorted(repair.side_effects or (), key=lambda each: each not in repair.harmful)[:SIDE_EFFECTS_SHOWN]:
+    """The harmful ones first. On a mended prompt they echo the mended concepts, so only the strongest are listed."""
+    lines, listed = [], Counter[str | None]()
+    for each in sorted(repair.side_effects or (), key=lambda each: each not in repair.harmful):
+        listed[each.class_name] += 1
+        if listed[each.class_name] > SIDE_EFFECTS_SHOWN:
+            continue
         change = "more" if each.more_in == "images" else "less"
         text = f'{each.class_name or "Unseen prompts"}: {change} of "{each.phrase}" (AUROC {each.auroc:.2f}).'
         lines.append((Line([], f"{text} That fails the proof." if each in repair.harmful else text), each))
