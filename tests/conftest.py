@@ -45,7 +45,10 @@ def one_device():
 
 @pytest.fixture(autouse=True)
 def outputs(tmp_path, monkeypatch):
-    """Where a call with no `out` keeps its work."""
+    """Where a call with no `out` keeps its work. The commands keep the relative path that they have imported."""
+    import ecdm_jax.cli.commands.serve
+    import ecdm_jax.cli.output  # noqa: F401
+
     monkeypatch.setattr("ecdm_jax.runtime.outputs.OUTPUTS", tmp_path / "outputs")
     return tmp_path / "outputs"
 

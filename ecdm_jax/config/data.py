@@ -58,16 +58,12 @@ class Sketchbirds(Data):
         require_range(self, 8, 1_000_000, "count")
 
 
-@dataclass(frozen=True)
 class WithWords(Data):
-    """Images whose concepts may be given as words."""
+    """Images whose concepts may be given as words. Each kind has these fields, in a place of its own."""
 
-    concept: tuple[str, ...] = ()
-    """Concepts as words, such as "a hat" or the group "oak|steel". A model labels the images, where no table does."""
-    subject: str | None = None
-    """What the images are of, for those words. By default, the noun in the prompt template."""
-    encoder: tuple[str, ...] = ()
-    """The SigLIP 2 or DINOv2 model that labels them, as a hub id or a folder."""
+    concept: tuple[str, ...]
+    subject: str | None
+    encoder: tuple[str, ...]
 
     @property
     def subject_noun(self) -> str | None:
@@ -93,6 +89,12 @@ class Folder(WithWords):
     """Yes/no columns of which exactly one holds, as "red crown,black crown". One such list for each group."""
     group_by: str | None = None
     """A column that names the object in the photo. One object's photos stay in one split."""
+    concept: tuple[str, ...] = ()
+    """Concepts as words, such as "a hat" or the group "oak|steel". A model labels the images, where no table does."""
+    subject: str | None = None
+    """What the images are of, for those words. By default, the noun in the prompt template."""
+    encoder: tuple[str, ...] = ()
+    """The SigLIP 2 or DINOv2 model that labels them, as a hub id or a folder."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,6 +113,12 @@ class Drawn(WithWords):
     """What all the prompts have around their class's name. By default, the words that they share."""
     prompts: tuple[str, ...] = ()
     """What to draw. If there are several, each is a class."""
+    concept: tuple[str, ...] = ()
+    """What to ask for in some of the images, such as "a hat" or the group "oak|steel"."""
+    subject: str | None = None
+    """What the images are of. By default, the noun that the prompts share, if there is one."""
+    encoder: tuple[str, ...] = ()
+    """The SigLIP 2 or DINOv2 model that labels them, as a hub id or a folder."""
     count: int = 800
     """Images to draw, over all prompts."""
     wording: tuple[str, ...] = ()
