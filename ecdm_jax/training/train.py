@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from filelock import FileLock, Timeout
 
-from ecdm_jax.config import ENCODERS, Config, ECBMConfig
+from ecdm_jax.config import ENCODERS, Config, Drawn, ECBMConfig, Folder
 from ecdm_jax.config.data import FromFiles, WithWords
 from ecdm_jax.data.datasets import diagnosis
 from ecdm_jax.data.datasets.dataset import SPLITS, Dataset
@@ -113,7 +113,12 @@ def _announce(config: Config | ECBMConfig) -> None:
 def _with_encoders(config: Config, earlier: Run | None) -> Config:
     """A finished run keeps the reader that it has. Words are read by the reader's encoders, unless others are named."""
     encoders = config.calibration.encoders
-    if isinstance(config.data, WithWords) and config.data.concept and not config.data.encoder and encoders != ENCODERS:
+    if (
+        isinstance(config.data, Folder | Drawn)
+        and config.data.concept
+        and not config.data.encoder
+        and encoders != ENCODERS
+    ):
         config = replace(config, data=replace(config.data, encoder=encoders))
     if earlier and earlier.finished and earlier.config.steps == config.steps:
         if encoders and not earlier.config.calibration.encoders:
