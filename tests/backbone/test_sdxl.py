@@ -117,7 +117,7 @@ def test_an_embedding_has_a_half_for_each_encoder(toy_sdxl, tmp_path):
 
 
 @pytest.mark.slow
-def test_every_job_runs_on_sdxl(toy_config, toy_sdxl, ecdm, tmp_path, never_abstains, monkeypatch):
+def test_every_job_runs_on_sdxl(toy_config, toy_sdxl, ecdm, tmp_path, teaches_anything):
     model = ECDM.load(train(replace(toy_config, backbone=str(toy_sdxl), steps=30), tmp_path / "run").folder)
     red, blue = (model._trained.model.conditioning(jnp.eye(5)[k : k + 1]) for k in (2, 0))
     assert jnp.abs(red.context - blue.context).max() > 1e-3
@@ -129,7 +129,6 @@ def test_every_job_runs_on_sdxl(toy_config, toy_sdxl, ecdm, tmp_path, never_abst
     for changed in (*model.intervene(tile, settings={"blue top": 1}, guidance=99), *model.impute(tile, top, "cold")):
         assert changed.image.tobytes() != tile.tobytes()
     assert len(ecdm.audit(Model(str(toy_sdxl)), classes=["warm"], count=4).samples) == 4  # inspected by another family
-    monkeypatch.setattr("ecdm_jax.repair.run.why_unteachable", lambda *_: None)  # a random UNet can draw nothing
     config = RepairConfig(rank=2, steps=4, pictures=8, batch_size=4)
     repair = model.repair(classes=["warm"], settings={"light base": 1}, count=4, config=config, out=tmp_path / "fix")
     assert any(x.abs().max() > 0 for key, x in load_file(repair.lora).items() if "lora_up" in key)
