@@ -130,12 +130,12 @@ class Plan:
                 members[group].append(row)
         return members
 
-    def twins_of(self, other: "Plan", group: int) -> list[int | None]:
-        """For each member of the other plan's group: our row that has the same class and noise, if there is one."""
-        ours = self.counterpart(other.groups[group])
-        by_noise = {self.entries[row].noise: row for row in ([] if ours is None else self.members[ours])}
+    def twins_in(self, other: "Plan", group: int) -> list[tuple[int, int]]:
+        """Each member of our group that the other plan drew with the same class and noise: our row, and its row."""
+        theirs = other.counterpart(self.groups[group])
+        by_noise = {other.entries[row].noise: row for row in ([] if theirs is None else other.members[theirs])}
         by_noise.pop(None, None)
-        return [by_noise.get(other.entries[row].noise) for row in other.members[group]]
+        return [(row, by_noise[noise]) for row in self.members[group] if (noise := self.entries[row].noise) in by_noise]
 
     def size(self, group: int) -> float:
         """With the files that cannot be read. Those of no known class are spread over all classes."""

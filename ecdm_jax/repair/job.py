@@ -119,7 +119,8 @@ def _by_a_run(
         targets = targets_of_shares(prior, template, listed(options.classes), prompts, options.settings)
     elif audit.provenance.model and not audit.readings.plan.known_classes:  # it drew the user's own prompts
         targets, own = prompts_with_faults(prior.vocabulary, audit, listed(options.classes)), _prompts_in(audit)
-        others = [*own, *(group for group in others if group.key not in {each.key for each in own})]
+        own_keys = {group.key for group in own}
+        others = [*own, *(group for group in others if group.key not in own_keys)]
     else:
         targets = targets_of_audit(prior, template, audit, listed(options.classes))
     return {"teacher": ConceptTeacher(prior.model), "targets": targets, "others": others}

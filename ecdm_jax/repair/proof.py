@@ -63,5 +63,5 @@ def _required(vocabulary: Vocabulary, target: Target) -> list[Statement]:
 def _psnr(audit: Audit, group: int) -> float:
     """Over the seeds that both sides drew."""
     ours, theirs = audit.readings, audit.sides.against or audit.readings
-    twins = zip(ours.plan.members[group], theirs.plan.twins_of(ours.plan, group), strict=True)
-    return psnr([(ours.pictures[row], theirs.pictures[twin]) for row, twin in twins if twin is not None])
+    twins = ours.plan.twins_in(theirs.plan, group)
+    return psnr([(ours.pictures[row], theirs.pictures[twin]) for row, twin in twins])

@@ -132,10 +132,10 @@ def _identity(job: Job) -> str:
 
 
 def _require_room(job: Job, out: Path) -> None:
-    record = out / "training" / "repair.json"
-    ours = record.is_file() and record.read_bytes() == json_bytes({"id": _identity(job)})
+    record, identity = out / "training" / "repair.json", _identity(job)
+    ours = record.is_file() and record.read_bytes() == json_bytes({"id": identity})
     with contextlib.suppress(OSError, SafetensorError):
-        ours |= (safe_open(out / LORA_FILE, "numpy").metadata() or {}).get(ID) == _identity(job)
+        ours |= (safe_open(out / LORA_FILE, "numpy").metadata() or {}).get(ID) == identity
     taken = (out / LORA_FILE, out / "repair.html", out / "audit", out / "others", out / "training" / "checkpoints")
     if not ours and (found := next(filter(Path.exists, taken), None)):
         raise InputError(f"{found} exists, and is not of this repair. Choose another `out`.")

@@ -34,8 +34,7 @@ def half_drawn(audit: Audit, targets: Sequence[Target], encoder: ImageEncoder) -
 
     for group, target in enumerate(targets):
         names = target.mixed
-        twins = zip(ours.plan.members[group], theirs.plan.twins_of(ours.plan, group), strict=True)
-        pairs = [(row, twin) for row, twin in twins if twin is not None][:MOST_PAIRS]
+        pairs = ours.plan.twins_in(theirs.plan, group)[:MOST_PAIRS]
         if not names or len(pairs) < 2 * FEWEST_CHANGED:
             continue
         after, before = np.array(pairs).T

@@ -88,8 +88,7 @@ def same_seeds(audit: Audit, class_name: str | None, concept: str | None = None)
     """A random sample of a class on both sides of a comparison that drew the same seeds, whatever the images show."""
     ours, theirs = audit.readings, audit.sides.against or audit.readings
     group = ours.plan.counterpart(Group(class_name)) or 0
-    twins = zip(ours.plan.members[group], theirs.plan.twins_of(ours.plan, group), strict=True)
-    pairs = [(row, twin) for row, twin in twins if twin is not None][:PICTURES]
+    pairs = ours.plan.twins_in(theirs.plan, group)[:PICTURES]
     sides = {"Before": (theirs, [twin for _, twin in pairs]), "After": (ours, [row for row, _ in pairs])}
     if concept:
         return {title: _figures(side, rows, concept) for title, (side, rows) in sides.items()}

@@ -58,7 +58,11 @@ def with_drawn_images(config: Config, data: Drawn, out: Path) -> Config:
         paths = PathSampler(InspectedModel(backbone, config.sampling, "{}").sampler(data.seed, size))
         steerer = Steerer(paths, PixelReader(vocabulary, data.subject_noun, encoders), out)
         indices = paths.new_indices(data.count)
-        teacher, level = _tried(steerer, WrittenTeacher(vocabulary, backbone.tokenize, wordings), data)
+        advice = (
+            "If the model does not draw it, give a prompt that does with `data.wording`. If the reader does not see "
+            "it, name it in other words."
+        )
+        teacher, level = _tried(steerer, WrittenTeacher(vocabulary, backbone.tokenize, wordings, advice=advice), data)
         write_bytes(folder / RECORD, record)
         _draw(steerer, teacher, level, requests, indices)
     return dataclasses.replace(config, data=data)
@@ -85,7 +89,7 @@ def _tried(steerer: Steerer, teacher: Teacher, data: Drawn) -> tuple[Teacher, in
             wanted[:, k], named[:, group] = True, True
             trial = steerer.best_trial(teacher, name, Changes(prompts, wanted, named), steerer.paths.new_indices(TRIED))
             if problem := steerer.why_unusable(trial, data.prompts[0], name, True):
-                raise InputError(problem.replace("`wordings`", "`data.wording`").replace(", or give `labels`", ""))
+                raise InputError(problem)
             teacher = trial.teacher
             levels.append(trial.level)
     return teacher, max(levels)
