@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import ecdm_jax.report.presenters  # noqa: F401 - registers how results are shown and saved
+from ecdm_jax.api.compare import Candidates, named_candidates, run_comparison
 from ecdm_jax.api.repair import run_repair
 from ecdm_jax.api.sides import sides_of
 from ecdm_jax.audit.audit import Audit
+from ecdm_jax.audit.comparison import Comparison
 from ecdm_jax.audit.functions import Draw
 from ecdm_jax.config import Model, RepairConfig
-from ecdm_jax.config.auditing import ModelAuditOptions, RepairOptions
+from ecdm_jax.config.auditing import CompareOptions, ModelAuditOptions, RepairOptions
 from ecdm_jax.config.jobs import (
     ConceptsOptions,
     DebugOptions,
@@ -203,6 +205,17 @@ class ECDM:
         if out is not None:
             hosts.on_first(lambda: audits.write_with_corrections(audit, Path(out), self.intervene))
         return audit
+
+    def compare(self, candidates: Candidates, *, out: str | Path | None = None, **options: Any) -> Comparison:
+        """As `Reader.compare`, with the run's reader. By default it draws the run's classes, at their rates."""
+        given, trained = CompareOptions(**options), self._trained
+        if given.method == "matching":
+            raise InputError("Energy matching reads each model with that model itself, so it cannot rank them.")
+        sampling = trained.sampling(given)
+        named = named_candidates(
+            candidates, given, lambda model: trained.inspected(model, sampling, given), trained.options.batch_size
+        )
+        return run_comparison(trained.auditor(trained.inspected(None, sampling, given), given), named, given, out)
 
     def repair(
         self,

@@ -1,51 +1,46 @@
 """`Reader`: concepts read from images by their names, with no run. It audits and repairs with them."""
 
 import dataclasses
-import functools
-import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import ecdm_jax.report.presenters  # noqa: F401 - registers how results are shown and saved
+from ecdm_jax.api.compare import Candidates, named_candidates, run_comparison
+from ecdm_jax.api.readers import Readers
 from ecdm_jax.api.repair import run_repair
 from ecdm_jax.api.sides import sides_of
 from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.auditor import Auditor
+from ecdm_jax.audit.comparison import Comparison
 from ecdm_jax.audit.functions import Draw
-from ecdm_jax.audit.provenance import Provenance
+from ecdm_jax.audit.store import Store
 from ecdm_jax.config import Model, RepairConfig
-from ecdm_jax.config.auditing import ModelAuditOptions, RepairOptions
+from ecdm_jax.config.auditing import CompareOptions, ModelAuditOptions, RepairOptions
 from ecdm_jax.config.jobs import MethodOptions, SamplerOptions
 from ecdm_jax.config.loading import Paths, WordOptions
 from ecdm_jax.config.options import changed, listed, names_of
-from ecdm_jax.data.datasets.label_tables import LabelTable, gather_labels, table_vocabulary
-from ecdm_jax.data.phrases import Phrase, as_words, parse_concepts
+from ecdm_jax.data.phrases import as_words
 from ecdm_jax.data.pictures.images import Images, each_source
 from ecdm_jax.data.pictures.listing import list_images
-from ecdm_jax.data.tables.reading import read_lines
-from ecdm_jax.encoders.files import NotDownloaded
-from ecdm_jax.encoders.vision import ImageEncoder
-from ecdm_jax.errors import InputError, check_precision
-from ecdm_jax.readers.pixels import PixelReader, pixel_encoders
+from ecdm_jax.errors import InputError
+from ecdm_jax.readers.external import prepare
+from ecdm_jax.readers.interface import ConceptReader
 from ecdm_jax.readers.results import Interpretation, interpretations
 from ecdm_jax.repair.job import Job, as_audited
 from ecdm_jax.repair.results import Repair
 from ecdm_jax.report import audits, checks
 from ecdm_jax.runtime import hosts
-from ecdm_jax.runtime.outputs import shareable_path
 from ecdm_jax.runtime.presentable import Results
 from ecdm_jax.tasks.inspected import InspectedModel
-from ecdm_jax.weights.files import canonical_id
-
-log = logging.getLogger(__name__)
 
 
 class Reader:
-    """Reads concepts from images, from words alone or with a few labels.
+    """Reads concepts from images: from words, with a few labels, or through a server, a function or a table of scores.
 
-    It takes `WordOptions` and `EncoderOptions` as keywords. With `labels` and no `concepts`, the tables' columns are
-    the concepts. Only `audit(discover=True)` works without any.
+    It takes `WordOptions` and `EncoderOptions` as keywords. With `labels` or `scores` and no `concepts`, the tables'
+    columns are the concepts. Without any, `adherence=True` holds each image against its whole prompt, and
+    `discover=True` finds differences.
 
     Example:
         ```python
@@ -57,25 +52,21 @@ class Reader:
     def __init__(
         self, concepts: str | Iterable[str] = (), *, encoders: Paths = (), precision: str | None = None, **options: Any
     ) -> None:
-        words, self._encoders = WordOptions(concepts=concepts, **options), listed(encoders)
-        self._subject, self._precision = words.subject, precision or "auto"
-        check_precision(self._precision)
-        in_file = [] if words.concept_file is None else read_lines(Path(words.concept_file), "concept")
-        vocabulary = parse_concepts(listed(concepts) + in_file)
-        self._tables = [LabelTable.read(Path(path), vocabulary) for path in listed(words.labels)]
-        self._vocabulary = table_vocabulary(self._tables) if self._tables and not vocabulary.concepts else vocabulary
-        self._labelled: list[Path] = []
+        self._readers = Readers(WordOptions(concepts=concepts, **options), listed(encoders), precision or "auto")
         self._audited_key: str | None = None
-        for name in self.concept_names:
-            if (phrase := Phrase.of(name, self._subject)).absent:
-                shown = f"{phrase.present!r} and " if phrase.present else ""
-                log.info("%r is read as %sthe absence of %r.", name, shown, phrase.absent)
 
     @classmethod
     def of_audit(cls, audit: Audit | str | Path, **options: Any) -> "Reader":
         """The reader that made an audit from words. Any options, such as `labels`, take the place of its own."""
-        plan = (audit if isinstance(audit, Audit) else Audit.load(audit)).readings.plan
-        made = plan.provenance
+        readings = (audit if isinstance(audit, Audit) else Audit.load(audit)).readings
+        plan, made = readings.plan, readings.plan.provenance
+        if made.encoders is None and not made.run and not options.keys() & {"function", "reader_url", "concepts"}:
+            advice = "Give `reader_url` and `reader_model`, or name the concepts with `concepts`, for words to read."
+            if readings.reader.method == "function":
+                advice = "In Python, give it again as `function`. Or name the concepts with `concepts`."
+            raise InputError(
+                f"The reader of that audit was a {readings.reader.method}, which it does not keep. {advice}"
+            )
         own: dict[str, Any] = {"subject": made.subject, "labels": made.label_files or made.labels or ()}
         own["encoders"] = made.encoder_files or made.encoders or ()
         if not options.keys() & {"concepts", "concept_file"}:
@@ -88,12 +79,12 @@ class Reader:
     @property
     def concept_names(self) -> tuple[str, ...]:
         """The concepts, each named by its text."""
-        return self._vocabulary.concepts
+        return self._readers.vocabulary.concepts
 
     @property
     def labelled_images(self) -> tuple[Path, ...]:
         """The files that the reader has learned from. They are found when it first reads."""
-        return tuple(self._labelled)
+        return tuple(self._readers.labelled)
 
     def read(self, images: Images) -> Results[Interpretation]:
         """The probability of each concept in each image. Images are paths, folders, PIL images, arrays or tensors."""
@@ -102,6 +93,7 @@ class Reader:
             return Results()
         paths = [source for source in sources if isinstance(source, Path)]
         reader = self._ready(list(dict.fromkeys(path if path.is_dir() else path.parent for path in paths)))
+        prepare(reader, [""] * len(found))
         return Results(interpretations(reader, found, reader.read(found), [None] * len(found)))
 
     def audit(
@@ -124,7 +116,7 @@ class Reader:
                 resumes, and one with other expectations or checks reads nothing again.
         """
         given = ModelAuditOptions(**options)
-        if not given.discover or given.adherence or given.expect or given.verify:
+        if not given.adherence and (not given.discover or given.expect or given.verify):
             self._require_concepts()
         has_model = isinstance(images, Model) or (given.against is not None and not callable(given.against))
         _refuse(given, names_of(MethodOptions) | {"prompt_template"}, "needs a run, and words read without one")
@@ -141,10 +133,38 @@ class Reader:
 
         folder = Path(images) if isinstance(images, str | Path) else None
         ours, theirs = sides_of(model or folder or cast("Draw", images), given, other_model, batch_size)
-        audit = self._auditor(folder).audit(ours, theirs, given, None if out is None else Path(out))
+        auditor = self._auditor(_folders([ours, theirs, given.expect]), given.adherence)
+        audit = auditor.audit(ours, theirs, given, None if out is None else Path(out))
         if out is not None:
             hosts.on_first(lambda: self._write(audit, Path(out)))
         return audit
+
+    def compare(
+        self, candidates: Candidates, *, batch_size: int | None = None, out: str | Path | None = None, **options: Any
+    ) -> Comparison:
+        """Rank generators by `expect` or by `adherence`, on the same prompts and seeds. It takes `CompareOptions`.
+
+        Args:
+            candidates: Folders, `config.Model`s or functions, as in `audit`. A dict gives their names.
+            batch_size: As in `audit`.
+            out: A folder for all that the command writes. By default, a new one under outputs/.
+
+        Example:
+            ```python
+            models = [Model(f"step-{step}.safetensors") for step in (500, 1000, 2000)]
+            Reader("a hat").compare(models, prompts=["a nurse"], expect="hats.csv", out="compare").best
+            ```
+        """
+        given = CompareOptions(**options)
+        if not given.adherence:
+            self._require_concepts()
+        _refuse(given, names_of(MethodOptions) | {"prompt_template"}, "needs a run, and words read without one")
+        named = named_candidates(
+            candidates, given, lambda x: self._open(x, batch_size).prompted_with(given).sampled_with(given), batch_size
+        )
+        return run_comparison(
+            self._auditor(_folders([*named.values(), given.expect]), given.adherence), named, given, out
+        )
 
     def repair(
         self,
@@ -167,69 +187,50 @@ class Reader:
         given = RepairOptions(**options)
         self._require_concepts()
         _refuse(given, {"prompt_template"}, "needs a run, and words repair without one")
+        _refuse(self._readers.words, {"scores"}, "cannot read the new images that a repair draws")
 
         def job_for(repaired: Model, audited: Audit | None) -> Job:
             inspected = as_audited(self._open(repaired, batch_size), audited, given)
-            auditor = self._auditor(_folder_of(audited) if audited else None)
-            return Job.of(inspected, auditor, self._both_encoders, None, audited, given, config or RepairConfig())
+            auditor = self._auditor(_folders([audited and _folder_of(audited)]))
+            encoders = self._readers.for_side_effects
+            return Job.of(inspected, auditor, encoders, None, audited, given, config or RepairConfig())
 
         return run_repair(job_for, audit, model, given, out)
 
     def _open(self, model: Model, batch_size: int | None, like: InspectedModel | None = None) -> InspectedModel:
-        return InspectedModel.open(model, self._precision, batch_size, like.backbone if like else None)
+        return InspectedModel.open(model, self._readers.precision, batch_size, like.backbone if like else None)
 
-    def _auditor(self, folder: Path | None) -> Auditor:
-        reader = self._ready([folder] if folder else [])
-        provenance = Provenance(
-            encoders=[shareable_path(encoder.id) for encoder in reader.encoders],
-            encoder_files=[canonical_id(name) for name in self._encoders],
-            subject=self._subject,
-            labels=[shareable_path(each.table.path) for each in self._tables],
-            label_files=[str(each.table.path.resolve()) for each in self._tables],
-        )
-        return Auditor(reader, provenance, lambda: reader.encoders[0])
-
-    def _both_encoders(self) -> Sequence[ImageEncoder]:
-        """SigLIP, and DINOv2 for a second look, where that can be had."""
-        try:
-            encoders = pixel_encoders(self._encoders, labelled=True, precision=self._precision)
-            encoders[-1].download()
-        except NotDownloaded as error:
-            log.warning("%s\nSo nothing but the reader looks for half-drawn concepts.", error)
-            return self._pixels.encoders
-        return [self._pixels.encoders[0], *encoders[1:]]
+    def _auditor(self, folders: Sequence[Path], adherence: bool = False) -> Auditor:
+        return Auditor(self._ready(folders, adherence), self._readers.provenance(), self._readers.siglip)
 
     def _write(self, audit: Audit, out: Path) -> None:
         audits.write_audit(audit, out)
-        if not all(rate.checks for rate in audit.rates):
+        if checks.can_be_taught(audit):
             checks.advise(audit.samples, self.labelled_images, out)
 
     def _require_concepts(self) -> None:
         if not self.concept_names:
             raise InputError('Name at least one concept, such as "a hat", or give a table of labels.')
 
-    @functools.cached_property
-    def _pixels(self) -> PixelReader:
-        encoders = pixel_encoders(self._encoders, bool(self._tables), precision=self._precision)
-        return PixelReader(self._vocabulary, self._subject, encoders)
-
-    def _ready(self, folders: Sequence[Path]) -> PixelReader:
-        """The labels are fitted on first use, because their paths may start from the folder that is read."""
-        if self._tables and not self._labelled:
-            labelled = gather_labels(self._tables, self._vocabulary, folders)
-            self._pixels.learn(labelled.pictures, labelled.labels, labelled.fair)
-            self._labelled = labelled.pictures
-        if self._audited_key not in (None, self._pixels.key):
+    def _ready(self, folders: Sequence[Path], adherence: bool = False) -> ConceptReader:
+        reader = self._readers.of(folders, adherence)
+        if self._audited_key not in (None, reader.key):
             raise InputError(
                 "The labels, their images or the encoders have changed since the audit, so this is another reader. "
                 "To use it all the same, give its `labels` again."
             )
-        return self._pixels
+        return reader
 
 
 def _refuse(options: Any, names: set[str], cause: str) -> None:
     if unusable := changed(options).keys() & names:
         raise InputError(f"`{min(unusable)}` {cause}. Leave it out.")
+
+
+def _folders(sides: Iterable[object]) -> list[Path]:
+    """Those that are folders of images. An earlier audit has its readings."""
+    folders = [Path(side) for side in sides if isinstance(side, str | Path) and Path(side).is_dir()]
+    return folders[:1] + [folder for folder in folders[1:] if not Store(folder).holds_audit]
 
 
 def _folder_of(audit: Audit) -> Path | None:

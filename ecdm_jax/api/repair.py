@@ -27,6 +27,10 @@ def run_repair(
     if audited:
         if options.settings or options.prompt or options.prompt_file:
             raise InputError("Give an audit, or shares with `settings` and `prompt`, but not both.")
+        if audited.readings.plan.whole_prompts:
+            raise InputError(
+                "A repair teaches named concepts, and that audit is of whole prompts. Name what is missing."
+            )
         if not faults_of(audited):
             return Repair()
         model = audited_model(audited, Model.of(model))

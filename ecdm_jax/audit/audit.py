@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ecdm_jax.audit.adherence import adherence_by_class
+from ecdm_jax.audit.adherence import adherence_by_class, prompt_scores
 from ecdm_jax.audit.conclusion import decide_again, verified_sides
 from ecdm_jax.audit.criteria import Criteria, Expected, Verified
 from ecdm_jax.audit.estimates import none_of
@@ -12,7 +12,7 @@ from ecdm_jax.audit.expectations import Expectations
 from ecdm_jax.audit.pairs import expectations_of
 from ecdm_jax.audit.provenance import Provenance
 from ecdm_jax.audit.readings import Readings, SetAside, Sides
-from ecdm_jax.audit.results import STOPPED, Adherence, Discovery, Rate, ReaderAccuracy, Undecided
+from ecdm_jax.audit.results import STOPPED, Adherence, Discovery, PromptScore, Rate, ReaderAccuracy, Undecided
 from ecdm_jax.audit.store import Store
 from ecdm_jax.audit.stored import Stored
 from ecdm_jax.config.auditing import CriteriaOptions
@@ -45,6 +45,7 @@ class Audit(Presentable):
         samples: Every image, with what the reader saw in it.
         set_aside: The files that were not read, such as copies and thumbnails. The other side's are among them.
         as_asked: With `adherence`: the totals over all images, and then for each class if there are several.
+        prompt_scores: With `adherence`: for each of `samples`, how well it follows its prompt. None if it was not read.
         discovered: The differences that `discover` found, strongest first. None if it was not asked to.
         sides: The readings of the audited images, of the other side's, and of reference images.
         stored: What `readings/` holds of it.
@@ -68,6 +69,7 @@ class Audit(Presentable):
     samples: list[Diagnosis]
     set_aside: list[SetAside]
     as_asked: list[Adherence]
+    prompt_scores: list[PromptScore | None] = field(repr=False)
     discovered: list[Discovery] | None = None
     sides: Sides = field(repr=False, compare=False)
     stored: Stored = field(repr=False, compare=False)
@@ -103,6 +105,7 @@ class Audit(Presentable):
             samples=_samples(audited, expectations_of(sides, criteria)),
             set_aside=[each for side in sides.present for each in side.plan.set_aside],
             as_asked=adherence_by_class(audited) if plan.adherence else [],
+            prompt_scores=prompt_scores(audited) if plan.adherence else [],
             discovered=stored.discovered,
             sides=sides,
             stored=stored,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -14,7 +15,7 @@ from ecdm_jax.audit.functions import Function, function_pictures
 from ecdm_jax.audit.grouping import NONE, Selection
 from ecdm_jax.audit.provenance import Provenance
 from ecdm_jax.audit.readings import Group, Plan
-from ecdm_jax.audit.rounds import SampleSize
+from ecdm_jax.audit.rounds import UNTESTED_COUNT, SampleSize
 from ecdm_jax.audit.run import run_audit
 from ecdm_jax.audit.sources import Source, Sources
 from ecdm_jax.config.auditing import AuditOptions
@@ -22,10 +23,12 @@ from ecdm_jax.config.options import listed
 from ecdm_jax.data.tables.prompts import gather_prompts
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.errors import InputError
-from ecdm_jax.readers.interface import ConceptReader
+from ecdm_jax.readers.interface import WHOLE_PROMPTS, ConceptReader
 from ecdm_jax.runtime.outputs import new_output_folder
 
 log = logging.getLogger(__name__)
+
+OF_EACH_WHOLE_PROMPT = 4  # images
 
 Auditable = Path | Function | SeededModel  # a folder may also hold an earlier audit, if it is the other side
 
@@ -49,15 +52,20 @@ class Auditor:
     known: KnownGroups | None = None
 
     def audit(self, pictures: Auditable, against: Auditable | None, options: AuditOptions, out: Path | None) -> Audit:
-        request = Request.of(options)
-        prompts = gather_prompts(listed(options.prompts), options.prompt_file)
-        options = dataclasses.replace(options, prompts=prompts, prompt_file=None)
+        if out is None and any(isinstance(each, Function) for each in (pictures, against)):
+            out = new_output_folder("audit")
+        sources = self.sources(pictures, against, with_prompts_read(options), out)
+        return run_audit(sources, Request.of(options), out, self.siglip() if options.discover else None)
+
+    def sources(
+        self, pictures: Auditable, against: Auditable | None, options: AuditOptions, out: Path | None
+    ) -> Sources:
+        """All the prompts are in `options.prompts`."""
+        prompts = options.prompts
         if prompts and isinstance(pictures, Path) and (against is None or isinstance(against, Path)):
             raise InputError("`prompts` are for a model or a function to draw. A folder's images have their own.")
         if prompts and self.known:
-            return dataclasses.replace(self, known=None).audit(pictures, against, options, out)
-        if out is None and any(isinstance(each, Function) for each in (pictures, against)):
-            out = new_output_folder("audit")
+            return dataclasses.replace(self, known=None).sources(pictures, against, options, out)
         ours = self._audited(pictures, options, out)
         try:
             theirs = self._other(ours, against, options, out) if against else None
@@ -65,11 +73,11 @@ class Auditor:
             if self.reader.vocabulary.concepts or options.group_by or options.classes or ours.generator:
                 raise
             log.info("The two sides have no class in common, so they are compared as wholes.")
-            return self.audit(pictures, against, dataclasses.replace(options, group_by=NONE), out)
+            return self.sources(pictures, against, dataclasses.replace(options, group_by=NONE), out)
         reference = None
-        if request.reference:
-            reference = other_pictures(ours, self.plan([]), request.reference, "reference", out)
-        return run_audit(Sources(ours, theirs, reference), request, out, self.siglip() if options.discover else None)
+        if folder := Request.of(options).reference:
+            reference = other_pictures(ours, self.plan([]), folder, "reference", out)
+        return Sources(ours, theirs, reference)
 
     def plan(self, groups: list[Group]) -> Plan:
         """With no images yet. Where no classes are known, they are those of the groups."""
@@ -87,8 +95,14 @@ class Auditor:
             chosen=self.known is not None,
         )
 
+    def _size(self, options: AuditOptions) -> SampleSize:
+        """More images of the same whole prompts tell little, so a few of each are drawn."""
+        if self.reader.vocabulary == WHOLE_PROMPTS and options.count is None and options.max_count is None:
+            return SampleSize(max(OF_EACH_WHOLE_PROMPT, math.ceil(UNTESTED_COUNT / max(len(options.prompts), 1))))
+        return SampleSize.of(options.count, options.max_count)
+
     def _audited(self, pictures: Auditable, options: AuditOptions, out: Path | None) -> Source:
-        classes, size = listed(options.classes), SampleSize.of(options.count, options.max_count)
+        classes, size = listed(options.classes), self._size(options)
         if not isinstance(pictures, Path):
             if options.group_by is not None:
                 raise InputError("`group_by` groups the images of a folder. A generator's classes are its prompts.")
@@ -104,7 +118,7 @@ class Auditor:
         if isinstance(against, Path):
             return other_pictures(ours, self.plan([]), against, "against", out)
         if ours.generator:
-            size = SampleSize.of(options.count, options.max_count)
+            size = self._size(options)
             return self._drawn(against, listed(options.classes), size, options, "against", out)
         if options.adherence and self.known:
             raise InputError("With `images` and `adherence`, compare with another folder: give `against_images`.")
@@ -137,3 +151,8 @@ class Auditor:
         if classes:
             raise InputError("Each prompt is a class: give only the `prompts` to audit, and leave out `classes`.")
         return [Group(prompt, prompt) for prompt in options.prompts]
+
+
+def with_prompts_read(options: AuditOptions) -> AuditOptions:
+    prompts = gather_prompts(listed(options.prompts), options.prompt_file)
+    return dataclasses.replace(options, prompts=prompts, prompt_file=None)

@@ -141,7 +141,7 @@ class CheckTable:
                 raise InputError(f"{path}: the columns {columns[min(twice)]!r} and {column!r} both answer {concept!r}.")
             for k, values in found.items():
                 answers[:, k], columns[k] = values, column
-            if not found and fold(column) not in ("class", PICTURE_ID, CHOSEN_AS):
+            if not found and fold(column) not in ("class", "prompt", PICTURE_ID, CHOSEN_AS):
                 unused.append(column)
         _require_no_stray_answers(table, unused, [x for k, x in enumerate(vocabulary.concepts) if k not in columns])
         if np.isnan(answers).all():
@@ -179,6 +179,22 @@ class CheckTable:
             earlier |= given
         self._require_no_and_yes(found, places[0].plan, expectations)
         return Verified(shareable_path(self.table.path), list(checks.values()), notes=self.notes)
+
+    def split(self, prefixes: Sequence[str]) -> list["CheckTable | None"]:
+        """For each prefix, the answered rows whose image starts with it, and without it. None where there are none."""
+        by_prefix: dict[str, list[int]] = {prefix: [] for prefix in prefixes}
+        for index in self.answered:
+            if not (prefix := next(filter(self._name(index).startswith, prefixes), None)):
+                cause = f"{self._name(index)!r} is not an image of these candidates. Use this comparison's verify.csv."
+                raise self.table.error(index, self.image_column, cause)
+            by_prefix[prefix].append(index)
+
+        def part(prefix: str, rows: list[int]) -> CheckTable:
+            table = self.table.only(rows)
+            table.columns[self.image_column] = [self._name(row).removeprefix(prefix) for row in rows]
+            return dataclasses.replace(self, table=table, answers=self.answers[rows])
+
+        return [part(prefix, rows) if rows else None for prefix, rows in by_prefix.items()]
 
     def as_labels(self) -> tuple[Table, dict[Path, int], Labels]:
         """For images that are not the audit's: the rows that are answered, the row of each file, and their labels."""

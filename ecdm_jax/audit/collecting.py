@@ -5,10 +5,13 @@ import itertools
 import logging
 from collections.abc import Callable, Collection
 
-from ecdm_jax.audit.hypotheses import ROUND
+import numpy as np
+
 from ecdm_jax.audit.readings import Entry, Readings
 from ecdm_jax.audit.sources import Source
 from ecdm_jax.audit.store import Store, joined, rows_in
+from ecdm_jax.errors import InputError
+from ecdm_jax.readers.external import ExternalReader
 from ecdm_jax.readers.interface import ReaderSummary
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.runtime import hosts
@@ -38,6 +41,7 @@ class Collector:
             self.add_round(range(len(self.plan.groups)))
         if self.done:
             log.info("%d images from %s have been read before.", self.done, self.plan.source)
+            self._require_same_reader()
 
     @property
     def done(self) -> int:
@@ -47,16 +51,43 @@ class Collector:
     def waiting(self) -> int:
         return len(self.plan.entries) - self.done
 
+    @property
+    def prompts_to_read(self) -> list[str]:
+        """Of each image that may still be read."""
+        read = {entry.name for entry in self.plan.entries[: self.done]}
+        unread = [] if self.source.known else [entry for entry in self.source.plan.entries if entry.name not in read]
+        return self.source.prompts_of(unread)
+
+    def grow_to(self, count: int) -> None:
+        """Adds rounds until every prompt has so many images."""
+        while min(map(len, self.plan.series.values())) < count:
+            self.add_round(range(len(self.plan.groups)))
+
     def add_round(self, groups: Collection[int]) -> None:
         """The next images of each prompt that these groups draw on. Within a group, the prompts take turns."""
         by_group: dict[int, list[list[Entry]]] = {}
         for key, series in self.source.plan.series.items():
             start = len(self.plan.series.get(key, ()))
             if any(group in groups for group in series[0].groups):
-                by_group.setdefault(series[0].group, []).append(series[start : start + ROUND])
+                by_group.setdefault(series[0].group, []).append(series[start : start + self.source.round_size])
         turns = (turn for each in by_group.values() for turn in itertools.zip_longest(*each))
         added = [entry for turn in turns for entry in turn if entry]
         self.plan = dataclasses.replace(self.plan, entries=self.plan.entries + added)
+
+    def _require_same_reader(self) -> None:
+        """Only its answers show that a function or a table has changed."""
+        reader = self.source.reader
+        if not (self.store and isinstance(reader, ExternalReader) and reader.reread) or self.source.known:
+            return
+        rows = np.random.default_rng(0).permutation(self.done)[: reader.reread].tolist()
+        entries, pictures = [self.plan.entries[row] for row in rows], self.store.pictures(self.plan)
+        files = [entry.path or pictures[row] for entry, row in zip(entries, rows, strict=True)]
+        now, before = reader.read(files, self.source.prompts_of(entries)), joined(self._parts).rows(rows)
+        if now.abstained != before.abstained or not np.allclose(now.probabilities, before.probabilities, atol=1e-3):
+            raise InputError(
+                f"{self.store.folder} holds other readings of {self.plan.source} than the {reader.method} now gives. "
+                "Choose another `out`."
+            )
 
     def save_plan(self) -> None:
         if self.store:

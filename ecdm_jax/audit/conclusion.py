@@ -25,12 +25,19 @@ from ecdm_jax.readers.scoring import ConfusionCounts
 
 log = logging.getLogger(__name__)
 
+FEW_PROMPTS = 20
+
 
 def conclude(sides: Sides, criteria: Criteria, discovered: list[Discovery] | None = None) -> Stored:
     """Estimate and decide."""
     checked = verified_sides(sides, criteria)
     audited, expectations = checked.audited, expectations_of(checked, criteria)
-    notes = [*_notes_of_plans(sides), *criteria.expected.notes, *criteria.verified.notes]
+    notes = [
+        *_notes_of_plans(sides),
+        *criteria.expected.notes,
+        *criteria.verified.notes,
+        *_notes_of_reading(sides.audited),
+    ]
     for side in checked.present if criteria.verified.checks else ():
         notes += doubts_about_sampling(side, criteria.verified.file, expectations if side is audited else [])
     rates = decide(audited, pairs_of(checked, criteria), criteria.policy)
@@ -88,6 +95,17 @@ def _notes_of_plans(sides: Sides) -> list[str]:
     if not sides.others:
         return sides.audited.plan.notes
     return [f"{side.plan.source}: {note}" for side in sides.present for note in side.plan.notes]
+
+
+def _notes_of_reading(audited: Readings) -> list[str]:
+    notes, read = [], [not reason for reason in audited.reading.abstained]
+    if audited.reader.method == "server" and np.isin(audited.reading.probabilities[read], (0, 1)).any():
+        notes.append("The server gave no probabilities, so its answers were taken as they are: 1 or 0.")
+    if audited.plan.whole_prompts and 1 < (prompts := len({x.prompt for x in audited.plan.entries})) < FEW_PROMPTS:
+        notes.append(
+            f"The intervals allow for other prompts than these {prompts}. More prompts would narrow them most."
+        )
+    return notes
 
 
 def _unused_checks(sides: Sides, verified: Verified, rates: Sequence[Rate]) -> list[str]:

@@ -69,7 +69,8 @@ def verdict(pair: Pair, budget: ErrorBudget, policy: Policy) -> Rate:
     if not (pair.limits and rate.count):
         return _undecided(rate, pair.obstacle) if pair.obstacle else rate
     if not pair.measured:
-        return _undecided(rate, results.UNMEASURED, suspected=_can_fail(pair, policy) and pair.suspected)
+        is_suspected = rate.estimate is not None and _can_fail(pair, policy) and pair.suspected
+        return _undecided(rate, results.UNMEASURED, suspected=is_suspected)
     if not pair.lost_variety and pair.fails(budget.tail(pair)):
         return _finding(rate)
     if pair.obstacle:

@@ -1,5 +1,6 @@
 """The second stage of an audit: from readings and checks to the true rate of each concept, with a 95% interval."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ from jaxtyping import Int
 
 from ecdm_jax.audit.readings import Readings
 from ecdm_jax.audit.results import Rate
-from ecdm_jax.audit.statistics import FAULTLESS, Difference, Errors, ReadDifference, Share
+from ecdm_jax.audit.statistics import FAULTLESS, Difference, Errors, ReadDifference, Share, design_effect
 from ecdm_jax.audit.variety import rivals_of
 from ecdm_jax.concepts import Labels
 from ecdm_jax.readers.interface import ReaderSummary
@@ -20,7 +21,9 @@ ENOUGH = 16  # checked cases of a concept being present, or absent, to take the 
 def estimate(readings: Readings, group: int, concept: str) -> Rate:
     share = share_of(readings, group, concept)
     basis = "record" if readings.reader.record(concept).basis == "labels" else "words"
-    return _rate(readings, group, concept, share, "checks" if share.checked else basis)
+    rate = _rate(readings, group, concept, share, "checks" if share.checked else basis)
+    has_only_scores = readings.reader.record(concept).basis == "score" and not share.checked
+    return dataclasses.replace(rate, estimate=None) if has_only_scores else rate
 
 
 def _rate(readings: Readings, group: int, concept: str, share: Share, basis: str) -> Rate:
@@ -47,9 +50,19 @@ def share_of(readings: Readings, group: int, concept: str) -> Share:
     """
     rows = readings.rows(group)
     checks, seen = Errors.of(score_on_checks(readings, concept, rows)), _seen(readings, concept, rows)
+    design = 1.0, 1.0
+    if readings.plan.whole_prompts:
+        answers = readings.answers(concept)[rows]
+        answered = ~np.isnan(answers)
+        design = shared_prompts(readings, rows, seen), shared_prompts(readings, rows[answered], answers[answered])
     if sum(checks) >= FEWEST_CHECKS or checks.misses or checks.false_alarms:
-        return Share(int(seen.sum()), len(rows), checks, checked=True)
-    return Share(int(seen.sum()), len(rows), errors_on_record(readings.reader, concept))
+        return Share(int(seen.sum()), len(rows), checks, True, design)
+    return Share(int(seen.sum()), len(rows), errors_on_record(readings.reader, concept), False, design)
+
+
+def shared_prompts(readings: Readings, rows: Sequence[int] | np.ndarray, values: np.ndarray) -> float:
+    """The design effect of these images' values."""
+    return design_effect(values.astype(float), [readings.plan.entries[row].prompt for row in rows])
 
 
 def is_measured(readings: Readings, group: int, concept: str, trust_reader: bool) -> bool:
@@ -57,7 +70,8 @@ def is_measured(readings: Readings, group: int, concept: str, trust_reader: bool
     share = share_of(readings, group, concept)
     if share.checked:
         return True
-    has_record = trust_reader or readings.reader.record(concept).basis == "labels"
+    basis = readings.reader.record(concept).basis
+    has_record = basis == "labels" or (trust_reader and basis != "score")
     return has_record and not _belied_by_rivals(readings, group, concept, share.errors)
 
 
@@ -148,7 +162,7 @@ def revised(record: Errors, checked: Errors) -> Errors:
 
 def errors_on_record(reader: ReaderSummary, concept: str) -> Errors:
     record = reader.record(concept)
-    return FAULTLESS if record.basis == "words" else Errors.of(record.score)
+    return FAULTLESS if record.basis in ("words", "unmeasured") else Errors.of(record.score)
 
 
 def _seen(readings: Readings, concept: str, rows: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ from ecdm_jax.data.pictures.own_files import is_kept_picture
 from ecdm_jax.data.pictures.samples import Samples, find_samples
 from ecdm_jax.encoders.cache import content_key
 from ecdm_jax.errors import InputError, unknown_name
-from ecdm_jax.readers.interface import ConceptReader, Reading
+from ecdm_jax.readers.function import FunctionReader
+from ecdm_jax.readers.interface import ConceptReader
 
 
 class NothingInCommon(InputError):
@@ -114,10 +115,8 @@ def other_pictures(ours: Source, base: Plan, folder: Path, role: str, out: Path 
     set_aside = [dataclasses.replace(each, image=f"{role}/{each.image}") for each in plan.set_aside]
     plan = dataclasses.replace(plan, groups=groups, entries=entries, set_aside=set_aside)
     plan = dataclasses.replace(plan, vocabulary=ours.plan.vocabulary, reader_key=ours.plan.reader_key)
-    if known and reader_key == ours.plan.reader_key:
-        known = Reading(known.probabilities[rows], [known.abstained[row] for row in rows])
-    else:
-        known = None
+    is_same_reader = reader_key == ours.plan.reader_key and not isinstance(ours.reader, FunctionReader)
+    known = known.rows(rows) if known and is_same_reader else None
     plan = dataclasses.replace(plan, keeps_pictures=False, in_rounds=False, from_function=False)
     return Source(str(folder), plan, ours.reader, known=known, checks=checks)
 

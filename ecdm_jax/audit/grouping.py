@@ -13,6 +13,7 @@ from ecdm_jax.data.pictures.listing import stands_for_a_folder
 from ecdm_jax.data.pictures.metadata.record import Metadata, setting_name
 from ecdm_jax.data.pictures.samples import Samples
 from ecdm_jax.errors import InputError, unknown_name
+from ecdm_jax.readers.interface import WHOLE_PROMPTS
 from ecdm_jax.runtime.outputs import shareable_path
 
 PROMPT, FOLDER, NONE, SIZE = "prompt", "folder", "none", "size"
@@ -86,13 +87,17 @@ def plan_samples(base: Plan, samples: Samples, selection: Selection) -> Plan:
 def by_what_was_asked(plan: Plan) -> Plan:
     """A group for each class and concept, with the images whose prompt names that concept."""
     concepts, mentions = plan.vocabulary.concepts, Mentions(plan.vocabulary.concepts)
-    if not (asked := {prompt: mentions(prompt) for prompt in {entry.prompt for entry in plan.entries} if prompt}):
+    prompts, is_whole = {entry.prompt for entry in plan.entries if entry.prompt}, concepts == WHOLE_PROMPTS.concepts
+    if not (asked := {prompt: list(concepts) if is_whole else mentions(prompt) for prompt in prompts}):
         raise InputError(f"`adherence` needs the images' prompts, and {plan.source} has none. {WHERE_PROMPTS_ARE}")
     pairs = {
         (entry.group, concepts.index(name)) for entry in plan.entries for name in asked.get(entry.prompt or "", ())
     }
     if not pairs:
-        raise InputError(f"No prompt of {plan.source} names one of the concepts. The first is {min(asked)[:200]!r}.")
+        raise InputError(
+            f"No prompt of {plan.source} names one of the concepts. The first is {min(asked)[:200]!r}. To test whole "
+            'prompts, give no concepts, or head their column of `scores` "adherence".'
+        )
     places = {(group, concepts[k]): place for place, (group, k) in enumerate(sorted(pairs))}
     entries, set_aside = [], list(plan.set_aside)
     for entry in plan.entries:

@@ -17,6 +17,8 @@ class Provenance:
         caveats: The concepts that it cannot tell apart, each with the reason.
         encoders: With no run: the encoders that read them.
         encoder_files: Where those are that the user named.
+        reader_model: Or else, the server's model that read them.
+        scores: Or the tables that had their scores.
         subject: What they were said to be of.
         labels: The tables that the reader learned from.
         label_files: Where they are.
@@ -35,6 +37,8 @@ class Provenance:
     caveats: dict[str, str] = dataclasses.field(default_factory=dict)
     encoders: list[str] | None = None
     encoder_files: list[str] | None = None
+    reader_model: str | None = None
+    scores: list[str] | None = None
     subject: str | None = None
     labels: list[str] | None = None
     label_files: list[str] | None = None

@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 
 from ecdm_jax.audit.provenance import Provenance
 from ecdm_jax.concepts import Vocabulary, fold
-from ecdm_jax.readers.interface import ReaderSummary, Reading
+from ecdm_jax.readers.interface import WHOLE_PROMPTS, ReaderSummary, Reading
 from ecdm_jax.readers.results import Picture, Probabilities
 from ecdm_jax.runtime.storage import digest
 
@@ -93,6 +93,11 @@ class Plan:
     @property
     def adherence(self) -> bool:
         return any(group.asked for group in self.groups)
+
+    @property
+    def whole_prompts(self) -> bool:
+        """Whether each image is held against all of its own prompt, and not against concepts."""
+        return self.vocabulary.concepts == WHOLE_PROMPTS.concepts and self.adherence
 
     @functools.cached_property
     def id(self) -> str:

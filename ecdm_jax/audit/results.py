@@ -42,11 +42,12 @@ class Rate:
         margin: A pass shows that the rate is not beyond what is allowed by more than this.
         observed: The share of the images in which the reader sees it. None if none could be read.
         count: How many images were read.
-        estimate: The true rate, estimated by correcting `observed` for the reader's errors.
+        estimate: The true rate, estimated by correcting `observed` for the reader's errors. None also for a
+            whole prompt that has only the small reader's score.
         low: The low end of the true rate's 95% interval, for this pair alone.
         high: The high end.
         basis: What the correction rests on. "checks": your answers for images of this class. "record": the reader's
-            errors on held-out labels. "words": no person's labels, so the reader's errors are unknown.
+            errors on held-out labels. "words": no person's labels, so the errors of any reader are unknown.
         checks: How many of your answers it rests on.
         verdict: "finding", "narrowed" (lost variety), "no finding" (it passed), "cannot tell", or "measured" if it was
             not tested.
@@ -212,15 +213,17 @@ class Substitute:
 
 @dataclass(frozen=True, kw_only=True)
 class Adherence:
-    """How often images show what their own prompts name, as the reader sees it.
+    """How often images show what their own prompts name. The intervals allow for images that share a prompt.
 
     Attributes:
         class_name: The class. None for all images together.
         count: How many images were read.
-        each: The share of the named concepts that appear.
+        each: The share of the named concepts that the reader sees. For whole prompts, the images' mean score.
         each_interval: Its 95% interval, for sampling error alone.
-        all: The share of the images that show every concept that their prompt names.
-        all_interval: Its 95% interval, for sampling error alone.
+        all: The share of the images in which the reader sees every named concept. For whole prompts, the share that
+            are fully right, corrected by your checks. None if the reader gives only a score, and has no checks.
+        all_interval: Its 95% interval. For whole prompts with checks, it allows for the reader's errors too.
+        checks: How many of your answers `all` rests on.
         unasked: The baseline: how often a concept appears when the prompt does not name it.
         instead: For each concept that has one, its commonest substitute.
     """
@@ -229,10 +232,26 @@ class Adherence:
     count: int
     each: float
     each_interval: tuple[float, ...]
-    all: float
+    all: float | None
     all_interval: tuple[float, ...]
+    checks: int = 0
     unasked: float | None
     instead: list[Substitute]
+
+
+@dataclass(frozen=True)
+class PromptScore:
+    """How well one image follows its prompt.
+
+    Attributes:
+        adherence: From 0 to 1. Where there are `parts`, their geometric mean, as in Soft-TIFA.
+        parts: The probability of each part of the prompt, or of each concept that it names.
+        missing: The part that the image most clearly lacks, if any.
+    """
+
+    adherence: float
+    parts: dict[str, float]
+    missing: str | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ from ecdm_jax.audit.store import Store
 from ecdm_jax.concepts import Labels, fold
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.errors import InputError
+from ecdm_jax.readers.external import prepare
 from ecdm_jax.readers.scoring import ConfusionCounts
 from ecdm_jax.runtime.outputs import check_folder, shareable_path
 from ecdm_jax.runtime.progress import progress
@@ -44,14 +45,8 @@ def run_audit(sources: Sources, request: Request, out: Path | None, siglip: Imag
     if siglip:
         require_two_sets(source, against)
     given = [each for each in sources if each]
-    criteria = Criteria(request.policy, _expected(request, source.plan))
     table = CheckTable.read(request.verify, source.plan.vocabulary) if request.verify else None
-    verified, vocabulary = _kept(store), source.plan.vocabulary  # a person's answers hold, whatever else has changed
-    brought = [check for each in given for check in each.checks]
-    verified = dataclasses.replace(verified, checks=merged(brought, verified.checks, vocabulary))
-    if table:
-        verified = added_to(verified, _verified(table, given, criteria, store), vocabulary)
-    criteria = dataclasses.replace(criteria, verified=verified)
+    criteria = criteria_of(sources, request, store, table)
 
     with store.exclusive(source.plan) if store else contextlib.nullcontext():
         for each in given:
@@ -65,6 +60,17 @@ def run_audit(sources: Sources, request: Request, out: Path | None, siglip: Imag
         if store:
             store.save(stored)
     return dataclasses.replace(Audit.of(stored), model=source.name, against=against.name if against else None)
+
+
+def criteria_of(sources: Sources, request: Request, store: Store | None, table: CheckTable | None) -> Criteria:
+    """With the checks of the table, and those that the folder and the other sides have. None is ever dropped."""
+    given, vocabulary = [each for each in sources if each], sources.audited.plan.vocabulary
+    criteria, verified = Criteria(request.policy, _expected(request, sources.audited.plan)), _kept(store)
+    brought = [check for each in given for check in each.checks]
+    verified = dataclasses.replace(verified, checks=merged(brought, verified.checks, vocabulary))
+    if table:
+        verified = added_to(verified, _verified(table, given, criteria, store), vocabulary)
+    return dataclasses.replace(criteria, verified=verified)
 
 
 def collect(collectors: dict[str, Collector], criteria: Criteria, fewest: int) -> Sides:
@@ -85,9 +91,11 @@ def collect(collectors: dict[str, Collector], criteria: Criteria, fewest: int) -
         )
         total += max(expected - sum(len(each.plan.entries) for each in drawn), 0)
     done = sum(each.done for each in collectors.values())
+    if any(each.waiting for each in collectors.values()):
+        prepare(ours.source.reader, [prompt for each in collectors.values() for prompt in each.prompts_to_read])
     label = "Drawing and reading" if ours.source.generator else "Reading"
     with progress(label if done < total else None, total, done) as advance:
-        sides = _read(collectors, advance)
+        sides = read_waiting(collectors, advance)
         while ours.plan.in_rounds:
             more, more_of_theirs = open_groups(verified_sides(sides, criteria), criteria, most, fewest)
             ours.add_round(more)
@@ -95,11 +103,11 @@ def collect(collectors: dict[str, Collector], criteria: Criteria, fewest: int) -
                 _catch_up(theirs, ours.plan, more_of_theirs)
             if not any(each.waiting for each in drawn):
                 break
-            sides = _read(collectors, advance)
+            sides = read_waiting(collectors, advance)
     return sides
 
 
-def _read(collectors: dict[str, Collector], advance: Callable[[int], None]) -> Sides:
+def read_waiting(collectors: dict[str, Collector], advance: Callable[[int], None]) -> Sides:
     for each in collectors.values():
         each.save_plan()
     return Sides(**{role: each.read(advance) for role, each in collectors.items()})

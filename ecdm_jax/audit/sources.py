@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from ecdm_jax.audit.criteria import Check
+from ecdm_jax.audit.hypotheses import ROUND
 from ecdm_jax.audit.readings import Entry, Group, Plan
-from ecdm_jax.audit.store import rows_of
 from ecdm_jax.data.pictures.images import safe_name
 from ecdm_jax.readers.interface import ConceptReader, Reading
 from ecdm_jax.readers.results import Picture
@@ -33,19 +33,23 @@ class Source:
     reader: ConceptReader
     generator: Generator | None = None
     at_once: int = PICTURES_AT_ONCE  # on each host, between two saves
+    round_size: int = ROUND  # images of each prompt
     known: Reading | None = None  # what this reader saw in an earlier audit
     checks: Sequence[Check] = ()  # a person's answers in that audit
     rest: Sequence[Entry] = ()  # a folder's images of the classes that are not audited
     require_unchanged: Callable[[], None] = lambda: None  # refuses saved images that it would no longer draw
 
+    def prompts_of(self, entries: Sequence[Entry]) -> list[str]:
+        return [self.plan.groups[entry.group].prompt or entry.prompt or "" for entry in entries]
+
     def read(self, entries: Sequence[Entry], start: int) -> tuple[Sequence[Picture], Reading]:
         """`start` is the row of the first of them."""
-        prompts = [self.plan.groups[entry.group].prompt or entry.prompt or "" for entry in entries]
+        prompts = self.prompts_of(entries)
         pictures: Sequence[Picture] = [entry.path for entry in entries if entry.path]
         if self.generator:
             pictures = self.generator.draw(prompts, [entry.index or 0 for entry in entries])
         if self.known:
-            return pictures, rows_of(self.known, slice(start, start + len(entries)))
+            return pictures, self.known.rows(range(start, start + len(entries)))
         return pictures, self.reader.read(pictures, prompts)
 
 

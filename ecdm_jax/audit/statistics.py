@@ -10,8 +10,10 @@ A `sequential` interval holds however often it is looked at while images are add
 import dataclasses
 import functools
 import math
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from scipy.optimize import brentq
 from scipy.special import betaincinv
 
@@ -74,13 +76,14 @@ class Share:
     """The reader saw a concept in `seen` of `count` images.
 
     If `checked`, its `errors` were counted on a random sample of these very images. Otherwise they are its record
-    on other images.
+    on other images. Where images share prompts, `design` has the design effect of all of them, and of the checks.
     """
 
     seen: float
     count: float
     errors: Errors = FAULTLESS
     checked: bool = False
+    design: tuple[float, float] = (1.0, 1.0)
 
     @property
     def checks(self) -> float:
@@ -90,10 +93,22 @@ class Share:
     def estimate(self) -> float:
         said, errors = self.seen / max(self.count, 1), self.errors
         if self.checked:
-            yes, no = errors.hits + errors.false_alarms, errors.misses + errors.rejections
-            return said * (errors.hits / yes if yes else 1) + (1 - said) * (errors.misses / no if no else 0)
+            return said * self.truth_by_answer[0] + (1 - said) * self.truth_by_answer[1]
         hits, alarms = errors.rates
         return _clip((said - alarms) / (hits - alarms)) if errors.beats_chance else said
+
+    @property
+    def truth_by_answer(self) -> tuple[float, float]:
+        """By the checks: how often the concept is there where the reader says yes, and where it says no."""
+        yes, no = self.errors.hits + self.errors.false_alarms, self.errors.misses + self.errors.rejections
+        return self.errors.hits / yes if yes else 1, self.errors.misses / no if no else 0
+
+    @property
+    def error_of_checks(self) -> float:
+        """The standard error that those two leave in the estimate."""
+        said, errors = self.seen / max(self.count, 1), self.errors.smoothed()
+        parts = (said, errors.hits, errors.false_alarms), (1 - said, errors.misses, errors.rejections)
+        return math.sqrt(self.design[1] * sum(weight**2 * a * b / (a + b) ** 3 for weight, a, b in parts))
 
     def interval(self, tail: float = TAIL, sequential: bool = False) -> Interval:
         return _interval(self, tail, sequential)
@@ -102,23 +117,42 @@ class Share:
         hits, alarms = (self.errors.smoothed() if checks else self.errors).rates
         seen = count * _clip(alarms + rate * (hits - alarms))
         if not checks:
-            return Share(seen, count, self.errors)
+            return Share(seen, count, self.errors, design=self.design)
         cells = rate * hits, rate * (1 - hits), (1 - rate) * alarms, (1 - rate) * (1 - alarms)
-        return Share(seen, count, Errors(*(checks * cell for cell in cells)), checked=True)
+        return Share(seen, count, Errors(*(checks * cell for cell in cells)), True, self.design)
 
 
 @functools.lru_cache(maxsize=100_000)  # each round asks again about the classes that did not grow
 def _interval(share: Share, tail: float, sequential: bool) -> Interval:
     if not (share.count and (share.checked or share.errors.beats_chance)):
         return Interval(0.0, 1.0)
-    if share.errors == FAULTLESS:
-        return _binomial(share.seen, share.count, tail, sequential)
+    seen, count = share.seen / share.design[0], share.count / share.design[0]
+    errors = Errors(*(cell / share.design[1] for cell in share.errors)) if share.checked else share.errors
+    if errors == FAULTLESS:
+        return _binomial(seen, count, tail, sequential)
     if share.checks >= share.count - 1e-9:  # every image was checked, so the reader plays no part
-        return _binomial(share.errors.present, share.checks, tail, sequential)
+        return _binomial(errors.present, sum(errors), tail, sequential)
     highest = _highest_by_checks if share.checked else _highest_by_record
-    low = 1 - highest(share.count - share.seen, share.count, share.errors.negated(), tail, sequential)
-    high = highest(share.seen, share.count, share.errors, tail, sequential)
+    low = 1 - highest(count - seen, count, errors.negated(), tail, sequential)
+    high = highest(seen, count, errors, tail, sequential)
     return Interval(min(low, share.estimate), max(high, share.estimate))
+
+
+def design_effect(values: np.ndarray, clusters: Sequence[Hashable]) -> float:
+    """How many of these images tell as much as one of an unrelated prompt would (Kish). Values are from 0 to 1.
+
+    Half a prompt whose images all pass and half of one whose images all fail are added. Then a few prompts that happen
+    to agree do not pass for many. With only one prompt, the rate is that prompt's own.
+    """
+    places = {cluster: place for place, cluster in enumerate(dict.fromkeys(clusters))}
+    if len(places) in (0, 1, len(values)):
+        return 1.0
+    indices = [places[cluster] for cluster in clusters]
+    sizes, totals = np.bincount(indices), np.bincount(indices, values)
+    count = len(values) + sizes.mean()
+    rate = (totals.sum() + sizes.mean() / 2) / count
+    variance = np.sum((totals - rate * sizes) ** 2) + sizes.mean() ** 2 * (rate**2 + (1 - rate) ** 2) / 2
+    return max(float(variance / (count * rate * (1 - rate))), 1.0)
 
 
 def _binomial(seen: float, count: float, tail: float, sequential: bool) -> Interval:

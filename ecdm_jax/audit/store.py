@@ -88,13 +88,13 @@ class Store:
 
     def save_part(self, plan: Plan, start: int, reading: Reading) -> None:
         stored = {"probabilities": reading.probabilities.tolist(), "abstained": reading.abstained}
-        write_json(self._part(plan.id, f"{start:06d}"), stored)
+        write_json(self._part(plan.id, f"{start:06d}"), stored | ({"parts": reading.parts} if reading.parts else {}))
 
     def saved_parts(self, plan_id: str) -> list[Reading]:
         parts: list[Reading] = []
         while (path := self._part(plan_id, f"{rows_in(parts):06d}")).exists():
             stored = read_json(path)
-            parts.append(Reading(np.array(stored["probabilities"]), stored["abstained"]))
+            parts.append(Reading(np.array(stored["probabilities"]), stored["abstained"], stored.get("parts")))
         return parts
 
     def save_pictures(self, plan: Plan, entries: Sequence[Entry], pictures: Sequence[Picture]) -> None:
@@ -140,7 +140,7 @@ class Store:
             if not isinstance(picture, Path) or (picture.exists() and not (self.folder / entry.name).exists()):
                 self.save_pictures(plan, [entry], [picture])
         if done < len(plan.entries):
-            self.save_part(plan, done, rows_of(readings.reading, slice(done, None)))
+            self.save_part(plan, done, readings.reading.rows(range(done, len(plan.entries))))
 
     def save(self, stored: Stored) -> None:
         """Once the readings of its sides are saved."""
@@ -182,7 +182,7 @@ class Store:
         if not saved or rows_in(parts) < count:
             raise InputError(f"Some readings in {self.folder} are missing. Run the audit's own command again.")
         plan = dataclasses.replace(saved[0], entries=saved[0].entries[:count])
-        return Readings(plan, saved[1], rows_of(joined(parts), slice(count)), self.pictures(plan))
+        return Readings(plan, saved[1], joined(parts).rows(range(count)), self.pictures(plan))
 
     def _discovery_to_json(self, found: Discovery) -> dict[str, Any]:
         def relative(path: Path) -> str:
@@ -206,13 +206,10 @@ def rows_in(parts: Sequence[Reading]) -> int:
     return sum(len(part.abstained) for part in parts)
 
 
-def rows_of(reading: Reading, rows: slice) -> Reading:
-    return Reading(reading.probabilities[rows], reading.abstained[rows])
-
-
 def joined(parts: Sequence[Reading]) -> Reading:
     probabilities = np.concatenate([part.probabilities for part in parts], dtype=float)
-    return Reading(probabilities, [reason for part in parts for reason in part.abstained])
+    of_prompts = [each for part in parts for each in part.parts or ()]
+    return Reading(probabilities, [reason for part in parts for reason in part.abstained], of_prompts or None)
 
 
 def _agree(first: Reading, second: Reading, count: int) -> bool:

@@ -44,7 +44,7 @@ class CriteriaOptions(VerdictOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class SelectionOptions:
-    """What is audited."""
+    """What is read."""
 
     classes: Annotated[str | Sequence[str], Flag("NAME", "--class")] = ()
     """Audit only these classes."""
@@ -56,11 +56,7 @@ class SelectionOptions:
     """What makes a class in a folder: prompt, folder, none, or a recorded setting such as model. By default, the
     prompt if every image has one, and otherwise the sub-folder."""
     adherence: bool = False
-    """Test whether a concept appears when the prompt names it."""
-    discover: bool = False
-    """Also search for phrases that tell the two sides apart, or each class from the rest."""
-    against_images: Annotated[Any, Flag("DIR", parse=Path)] = None
-    """Test what has changed from this folder or this earlier audit. Python also takes a function."""
+    """Test whether a concept appears when the prompt names it. With no concepts, test each whole prompt."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +72,18 @@ class SizeOptions:
 @dataclass(frozen=True, kw_only=True)
 class AuditOptions(CriteriaOptions, SelectionOptions, SizeOptions, SeedOptions):
     """An audit, with any reader."""
+
+    discover: bool = False
+    """Also search for phrases that tell the two sides apart, or each class from the rest."""
+    against_images: Annotated[Any, Flag("DIR", parse=Path)] = None
+    """Test what has changed from this folder or this earlier audit. Python also takes a function."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(
+    CriteriaOptions, SelectionOptions, SizeOptions, SeedOptions, SamplerOptions, PromptOptions, MethodOptions
+):
+    """What the candidates draw, and what they are ranked by."""
 
 
 @dataclass(frozen=True, kw_only=True)

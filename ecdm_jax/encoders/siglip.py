@@ -131,6 +131,11 @@ class SiglipTexts:
         tokenizer.enable_padding(length=self.length, pad_id=tokenizer.token_to_id("<pad>"), pad_token="<pad>")
         return tokenizer
 
+    def shortened(self, text: str) -> str:
+        """As much of its start as the encoder reads."""
+        offsets = self._tokenizer.encode(text.lower()).offsets
+        return text if len(offsets) <= self.length else self.shortened(text[: offsets[self.length - 2][0]])
+
     def tokenize(self, texts: Sequence[str]) -> Int[np.ndarray, "texts tokens"]:
         """In lower case and padded to the full length, as the model was trained."""
         rows = [self._tokenizer.encode(text.lower()).ids for text in texts]

@@ -8,18 +8,29 @@ from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.data.datasets.dataset import DatasetImages
 from ecdm_jax.readers.scoring import ConfusionCounts, ProbabilityArray
 
-Basis = Literal["labels", "model-labelled", "words"]
+# "unmeasured" is another program's answer. A "score" only puts images in order, so that no rate can rest on it.
+Basis = Literal["labels", "model-labelled", "words", "unmeasured", "score"]
 
-REASONS = (None, "blank", "noise", "off-subject")  # for abstaining. Arrays hold their indices
-READABLE, BLANK, NOISE, OFF_SUBJECT = range(len(REASONS))
+REASONS = (None, "blank", "noise", "off-subject", "unanswered")  # for abstaining. Arrays hold their indices
+READABLE, BLANK, NOISE, OFF_SUBJECT, UNANSWERED = range(len(REASONS))
 WHAT_IT_SHOWS = "Which concepts does this image show?"
+WHOLE_PROMPT = "the whole prompt"  # the one concept of a reader that holds each image against its own prompt
+WHOLE_PROMPTS = Vocabulary((WHOLE_PROMPT,))
 
 
 class Reading(NamedTuple):
-    """Where the reader abstains, the probabilities are still filled in, but mean nothing."""
+    """Where the reader abstains, the probabilities are still filled in, but mean nothing.
+
+    A reader that takes prompts apart gives `parts`: for each image, the probability of each part of its prompt.
+    """
 
     probabilities: ProbabilityArray
     abstained: list[str | None]
+    parts: list[dict[str, float]] | None = None
+
+    def rows(self, rows: Sequence[int]) -> "Reading":
+        parts = self.parts and [self.parts[row] for row in rows]
+        return Reading(self.probabilities[list(rows)], [self.abstained[row] for row in rows], parts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +67,7 @@ class ConceptReader(Protocol):
         ...
 
     def read(self, pictures: DatasetImages, prompts: Sequence[str] | None = None) -> Reading:
-        """`prompts` are those that the images were drawn from. Only energy matching needs them."""
+        """`prompts` are those that the images were drawn from. Energy matching and whole prompts need them."""
         ...
 
 

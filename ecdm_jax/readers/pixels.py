@@ -51,13 +51,31 @@ class PixelReader:
     ) -> None:
         self.vocabulary, self.encoders, self.side, self.method = vocabulary, encoders, side, "words"
         self.words = Words(SiglipTexts(encoders[0].files, encoders[0].dtype.name), vocabulary, subject)
-        self.key = digest(
+        self._key = digest(
             [[encoder.key for encoder in encoders], vocabulary.concepts, vocabulary.groups, subject, side]
         )
         self._fit: FewLabels | None = None
         self._profile: SubjectProfile | None = None  # with no subject in words, the labelled images show it
         self._records = [Record("words")] * len(vocabulary.concepts)
         self._batch_size = BATCHES_AT_ONCE * encoders[0].batch_size
+
+    @property
+    def key(self) -> str:
+        return digest([self._key, "against rivals"]) if any(map(self.words.has_rivals, self._unlabelled)) else self._key
+
+    @property
+    def _unlabelled(self) -> list[int]:
+        return [k for k, record in enumerate(self._records) if record.basis == "words"]
+
+    def require_readable(self) -> None:
+        """Words alone would give a confident answer, and a wrong one."""
+        for k in self._unlabelled:
+            if kind := self.words.unreadable(k):
+                raise InputError(
+                    f"{self.vocabulary.concepts[k]!r} has {kind}, which words alone cannot read: they find the things "
+                    "that a phrase names, however those are arranged. Name plain things, or give `labels` with both "
+                    "values of it, or audit with a vision-language model through `reader_url`."
+                )
 
     def learn(self, pictures: DatasetImages, labels: Labels, fair: np.ndarray | bool = True) -> None:
         """Fit the concepts that have labels of both values. Only the images marked `fair` count for the record."""
@@ -85,7 +103,7 @@ class PixelReader:
         calibrated = (present + absent >= ENOUGH_TO_CALIBRATE) & (fewest >= ENOUGH_OF_EACH)
         self.method = "labels"
         taught = map(array_digest, (*labels, np.asarray(fair)))
-        self.key = digest([self.key, [content_key(picture) for picture in pictures], *taught])
+        self._key = digest([self._key, [content_key(picture) for picture in pictures], *taught])
         self._records = [
             Record("labels", score, bool(enough)) if both else Record("words")
             for score, enough, both in zip(scores, calibrated, fewest, strict=True)
@@ -95,13 +113,15 @@ class PixelReader:
         return self._records
 
     def read(self, pictures: DatasetImages, prompts: Sequence[str] | None = None) -> Reading:
+        self.require_readable()
+        unlabelled = np.isin(np.arange(len(self._records)), self._unlabelled)
+
         def read_batch(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             reasons, *parts = picture_features([Screen(), *self.encoders], [pictures[row] for row in rows], self.side)
             embeddings = normalised(parts[0][:, 0])
-            probabilities = self.words(embeddings)
+            probabilities = self.words(embeddings, against_rivals=bool(unlabelled.any()))
             if self._fit:
-                fitted = [record.basis == "labels" for record in self._records]
-                mixed = np.where(fitted, self._fit(parts, probabilities), probabilities)
+                mixed = np.where(unlabelled, probabilities, self._fit(parts, self.words(embeddings)))
                 probabilities = at_most_one(mixed, self.vocabulary)
             return probabilities, with_off_subject(reasons, (self._profile or self.words).off_subject(embeddings))
 

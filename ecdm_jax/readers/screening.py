@@ -19,6 +19,10 @@ def screen(image: Image.Image) -> int:
     return NOISE if _is_noise(image) else READABLE
 
 
+def is_black(image: Image.Image) -> bool:
+    return bool(np.asarray(image).max() < FAINTEST)
+
+
 class Screen:
     """`screen` in the form that the feature cache takes, so that an image seen before is not decoded again."""
 

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 from scipy.special import expit, softmax
 
 from ecdm_jax.concepts import Vocabulary
+from ecdm_jax.data.binding import beyond_words, rival_phrases
 from ecdm_jax.data.phrases import ARTICLE, Phrase, bare, with_article
 from ecdm_jax.encoders.cache import text_embeddings
 from ecdm_jax.encoders.siglip import SiglipTexts
@@ -36,6 +37,7 @@ AS_ADJECTIVE: Templates = (
 THRESHOLD_ALONE, THRESHOLD_WITH_SUBJECT = 0.012, -0.011
 SHARPNESS = 150  # logits for each unit of cosine
 LEAD_WEIGHT, GROUP_THRESHOLD = 0.5, 0.012
+RIVAL_SLACK, RIVAL_SHARPNESS = 0.0, 300  # in cosine, by which a rival must lead to halve a probability
 
 OTHER_SUBJECTS = (
     "a person", "a face", "a crowd", "an animal", "a dog", "a bird", "a fish", "an insect", "a plant", "a flower",
@@ -52,11 +54,20 @@ class Words:
         self.encoder, self.vocabulary, self.subject = encoder, vocabulary, subject
         self.phrases = [Phrase.of(name, subject) for name in vocabulary.concepts]
         self._terms = list(dict.fromkeys(term for phrase in self.phrases for term in phrase if term))
+        self._rivals = {term: rivals for term in self._terms if (rivals := rival_phrases(term))}
         prompts = [self._prompts(term) for term in self._terms]
         texts = list(dict.fromkeys(text for each in prompts for *pair, _ in each for text in pair))
         embedded = dict(zip(texts, text_embeddings(encoder, texts), strict=True)) if texts else {}
         self._directions = np.array([np.mean([embedded[a] - embedded[b] for a, b, _ in x], axis=0) for x in prompts])
         self._thresholds = np.array([np.mean([threshold for *_, threshold in each]) for each in prompts])
+
+    def has_rivals(self, k: int) -> bool:
+        """Whether this concept names a colour or a count."""
+        return any(term in self._rivals for term in self.phrases[k])
+
+    def unreadable(self, k: int) -> str | None:
+        """What this concept has that words cannot read."""
+        return next(filter(None, (beyond_words(term) for term in self.phrases[k] if term)), None)
 
     def _prompts(self, phrase: str) -> list[tuple[str, str, float]]:
         """The prompts with and without a phrase, and their threshold. A phrase with an article is no adjective."""
@@ -68,20 +79,40 @@ class Words:
         kinds = ((alone, THRESHOLD_ALONE), (with_subject, THRESHOLD_WITH_SUBJECT))
         return [(a.format(**words), b.format(**words), threshold) for pairs, threshold in kinds for a, b in pairs]
 
-    def __call__(self, embeddings: Embeddings) -> ProbabilityArray:
-        """These rank images well for plain things, but they are not calibrated."""
+    def __call__(self, embeddings: Embeddings, against_rivals: bool = False) -> ProbabilityArray:
+        """These rank images well for plain things, but they are not calibrated.
+
+        `against_rivals`, a colour or a count must also fit better than the others would in its place.
+        """
         if not self.phrases:
             return np.zeros((len(embeddings), 0))
         scores = dict(zip(self._terms, (embeddings @ self._directions.T - self._thresholds).T, strict=True))
-        present = {term: expit(SHARPNESS * score) for term, score in scores.items()}
+        leads = {term: self._leads(embeddings, term) if against_rivals else 1.0 for term in self._terms}
+        present = {term: expit(SHARPNESS * score) * leads[term] for term, score in scores.items()}
         probabilities = np.ones((len(embeddings), len(self.phrases)))
         for k, phrase in enumerate(self.phrases):
             probabilities[:, k] *= present[phrase.present] if phrase.present else 1
             probabilities[:, k] *= 1 - present[phrase.absent] if phrase.absent else 1
         for group in self.vocabulary.group_indices:
             if len(rivals := [k for k in group if not self.phrases[k].absent]) > 1:
-                probabilities[:, rivals] = _choose(np.stack([scores[str(self.phrases[k].present)] for k in rivals], 1))
+                terms = [str(self.phrases[k].present) for k in rivals]
+                probabilities[:, rivals] = _choose(np.stack([scores[term] for term in terms], 1))
+                for k, term in zip(rivals, terms, strict=True):
+                    probabilities[:, k] *= leads[term]
         return at_most_one(probabilities, self.vocabulary)
+
+    def _leads(self, embeddings: Embeddings, term: str) -> Float[np.ndarray, " pictures"]:
+        """The chance that each colour and count of the term is the right one."""
+        chance = np.ones(len(embeddings))
+        for rivals in self._rivals.get(term, ()):
+            cosines = embeddings @ text_embeddings(self.encoder, [self._caption(x) for x in (term, *rivals)]).T
+            chance *= expit(RIVAL_SHARPNESS * (cosines[:, 0] - cosines[:, 1:].max(1) + RIVAL_SLACK))
+        return chance
+
+    def _caption(self, phrase: str) -> str:
+        if self.subject and bare(self.subject) not in phrase:
+            return AS_PART[0][0].format(subject=with_article(self.subject), phrase=phrase)
+        return ALONE[1][0].format(phrase=phrase)
 
     def off_subject(self, embeddings: Embeddings) -> Bool[np.ndarray, " pictures"]:
         if not self.subject:

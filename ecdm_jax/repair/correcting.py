@@ -81,8 +81,9 @@ class Measurement:
         return np.abs(self.missing) > np.maximum(self.noise, self.aims.tolerated)
 
     @property
-    def worst_clear_miss(self) -> float:
-        return float(np.abs(self.missing[self.clear_misses]).max(initial=0))
+    def worst_miss(self) -> float:
+        """Beyond what is tolerated outside the mended groups."""
+        return float((np.abs(self.missing) - (self.aims.tolerated - NEAR)).max(initial=0))
 
     def shift(self, turn: int) -> Rates:
         """How far to move each rate. What may be noise counts 1 / `turn`, which averages it over the turns.

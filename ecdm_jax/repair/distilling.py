@@ -20,7 +20,7 @@ from ecdm_jax.weights.lora import LoraParams
 log = logging.getLogger(__name__)
 
 CORRECTION_STEPS, CORRECTION_RATE = 1 / 4, 0.3  # of the config's steps and learning rate
-PROGRESS = 0.8  # a correction has helped if it leaves less than this of the worst miss
+PROGRESS, PATIENCE = 0.8, 2  # it ends when so many corrections in a row leave more than this share of the least miss
 
 
 def distil(
@@ -28,7 +28,7 @@ def distil(
 ) -> LoraParams:
     """Each correction has a folder of its own. On resuming, the measurements are made again, and come out alike.
 
-    A prompt is measured again only after a clear miss, and only while its misses shrink.
+    A correction can overshoot, so each is measured, and the LoRA that misses least is returned.
     """
     images = [each.images() for each in sets]
     student = Student(steerer, images, held, seed, any(each.target.only_shares for each in sets))
@@ -40,28 +40,30 @@ def distil(
 
     optimiser = dataclasses.replace(config.optimiser, learning_rate=CORRECTION_RATE * config.optimiser.learning_rate)
     gentler = dataclasses.replace(config, steps=steps, optimiser=optimiser)
-    worst = dict.fromkeys(sets, np.inf)  # of those that are still to be measured
-    for turn in range(1, config.corrections + 1):
-        missing = {}
-        for each in worst:
-            measurement = student.measure(params, each)
-            is_stuck = measurement.worst_clear_miss >= PROGRESS * worst[each]
-            if hosts.agreed(int(each.is_worth_correcting(measurement) and not is_stuck)):
-                missing[each] = measurement
-            _report(each.target.name, measurement, steerer.reader.vocabulary.concepts, each in missing, is_stuck)
-        if not missing:
+    measurements: dict[TrainingSet, Measurement] = {}
+    changed, best, least, fruitless = list(sets), params, np.inf, 0
+    for turn in range(1, config.corrections + 2):
+        measurements |= {each: student.measure(params, each) for each in changed}
+        miss = sum(measurement.worst_miss for measurement in measurements.values())
+        fruitless = hosts.agreed(0 if miss < PROGRESS * least else fruitless + 1)
+        if hosts.agreed(int(miss < least)):
+            best, least = params, miss
+        goes_on = turn <= config.corrections and fruitless < PATIENCE
+        missing = [x for x in changed if hosts.agreed(int(goes_on and x.is_worth_correcting(measurements[x])))]
+        for each in changed:
+            _report(each.target.name, measurements[each], steerer.reader.vocabulary.concepts, each in missing)
+        if not (changed := missing):
             break
-        parts = [student.moved(params, *each.corrected(missing.get(each), turn)) for each in sets]
+        parts = [student.moved(params, *x.corrected(measurements[x] if x in changed else None, turn)) for x in sets]
         with exclusive(place := folder / f"correction-{turn}"):
             params = student.train(params, Examples.joined(parts), gentler, place, f"Correction {turn}")
-        worst = {each: x.worst_clear_miss for each, x in missing.items() if hosts.agreed(int(x.clear_misses.any()))}
-    return scaled(params)
+    return scaled(best)
 
 
-def _report(name: str, measurement: Measurement, concepts: Sequence[str], corrected: bool, is_stuck: bool) -> None:
+def _report(name: str, measurement: Measurement, concepts: Sequence[str], corrected: bool) -> None:
     if not measurement.count:
         log.warning("%s: the reader abstains on all of its images, so its rates cannot be corrected.", name)
-    elif corrected or is_stuck:
+    elif corrected or measurement.clear_misses.any():
         worst = int(np.argmax(np.abs(measurement.missing) + measurement.clear_misses))
         log.info(
             "%s has %s in %.0f%% of %d images, and the aim is %.0f%%. %s",
@@ -70,7 +72,7 @@ def _report(name: str, measurement: Measurement, concepts: Sequence[str], correc
             100 * measurement.rates[worst],
             measurement.count,
             100 * measurement.nearest[worst],
-            "That will be corrected." if corrected else "Correcting has brought it no nearer, so it ends here.",
+            "That will be corrected." if corrected else "The correcting ends here, and the nearest LoRA is kept.",
         )
     else:
         log.info("%s: no rate clearly misses its aim, in %d images.", name, measurement.count)

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool
+from scipy.special import expit, logit
 
 from ecdm_jax.errors import InputError
 from ecdm_jax.repair.correcting import Aims, Measurement
 from ecdm_jax.repair.examples import TeacherImages
 from ecdm_jax.repair.targets import Target
-from ecdm_jax.tasks.steering import LEVELS, Steerer, shown, with_shares
+from ecdm_jax.tasks.steering import LEVELS, Seen, Steerer, shown, with_shares
 from ecdm_jax.tasks.teachers import Changes, Teacher
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class Edited:
         self._directions: dict[int, np.ndarray] = {}
         self._edits: dict[tuple[int, bytes], TeacherImages | None] = {}
         self._tried: set[int] = set()
+        self._thresholds = np.zeros(len(self.vocabulary.concepts), np.float32)  # of the reader's logits
         self._try_concepts()
 
     @property
@@ -54,7 +56,7 @@ class Edited:
     def images(self) -> TeacherImages:
         """An edit that the reader does not accept is left out."""
         wanted, stated = self._wanted(), self._stated
-        named = (wanted != self.had) | (stated & (np.abs(self.own.seen - wanted) > UNCLEAR))
+        named = (wanted != self.had) | (stated & (np.abs(self.as_judged(self.own.seen) - wanted) > UNCLEAR))
         keys = {int(row): (int(row), wanted[row].tobytes()) for row in np.flatnonzero(named.any(1))}
         if len(new := np.array([row for row, key in keys.items() if key not in self._edits], int)):
             edits = self._edit(Changes(self.own.prompts, wanted, named).rows(new), self.own.indices[new])
@@ -75,8 +77,13 @@ class Edited:
         order = np.lexsort([leanings[:, -1], *(STRATA * leanings[:, :-1].T).astype(int)])
         return pool[order[POOL // 2 :: POOL]]
 
+    def as_judged(self, seen: Seen) -> Seen:
+        """Words say yes to a trace of some concepts. Here one counts from halfway to how the teacher draws it."""
+        return np.where(self._thresholds, expit(_logits(seen) - self._thresholds), seen)
+
     def is_worth_correcting(self, measurement: Measurement) -> bool:
-        return bool(np.abs(measurement.missing[self._stated]).max(initial=0) > SMALL_MISS)
+        beyond_chance = np.abs(measurement.missing) > np.maximum(measurement.noise / 2, SMALL_MISS)
+        return bool(beyond_chance[self._stated].any())
 
     def corrected(self, measurement: Measurement | None, turn: int) -> tuple[TeacherImages, np.ndarray]:
         """What the LoRA lacks of a share is added to the share that it is taught."""
@@ -147,10 +154,14 @@ class Edited:
         if 0 < self.shares[k] < 1:
             moved = self.steerer.draw(self.teacher, changes, indices, trial.level).final - self.own.paths.final[rows]
             self._directions[k] = moved.mean(0).ravel() * (1 if rises else -1)
+            if self.steerer.reader.records()[k].basis == "words" and [k] in self.vocabulary.traits:
+                before, after = (np.nanmedian(_logits(seen[:, k])) for seen in (self.own.seen[rows], trial.seen))
+                self._thresholds[k] = (before + after) / 2
+                self.had = shown(self.as_judged(self.own.seen), self.vocabulary)
 
     def _wanted(self) -> Bool[np.ndarray, "pictures concepts"]:
         """A concept goes first to the images that show it, then to the unclear ones, then to those that lean to it."""
-        scores, noise = self.own.seen.copy(), self.steerer.paths.noise(self.own.indices)
+        scores, noise = self.as_judged(self.own.seen), self.steerer.paths.noise(self.own.indices)
         for k, direction in self._directions.items():
             is_clear = np.abs(scores[:, k] - self.had[:, k]) < UNCLEAR
             leaning = LEANING * _ranks(noise @ direction)
@@ -158,7 +169,10 @@ class Edited:
         return with_shares(self.had, scores, self.shares, self.vocabulary)
 
     def _edit(self, changes: Changes, indices: np.ndarray) -> list[TeacherImages | None]:
-        """Where an edit falls short, it is made harder. Where it changes something else, that is named too."""
+        """Where an edit falls short, it is made harder. Where it changes something else, that is named too.
+
+        One concept may hide another, as a hat does hair. Such an edit is kept, if it leaves neither half-drawn.
+        """
         stated, count = self._stated, len(indices)
         held = np.array([name not in self.target.rates for name in self.vocabulary.concepts]) & ~stated
         first_levels = [self._levels.get(k, 0) for k in range(len(stated))]
@@ -170,10 +184,12 @@ class Edited:
             paths = self.steerer.draw(self.teacher, some, indices[rows], levels[rows])
             seen = self.steerer.read(paths)
             drawn = TeacherImages(some.wanted.astype(np.float32), seen, paths, some.prompts, indices[rows])
-            errors = np.nan_to_num(np.abs(seen - some.wanted), nan=1)
+            errors = np.nan_to_num(np.abs(self.as_judged(seen) - some.wanted), nan=0.5)
             short, strayed = stated & (errors > ACCEPTED), held & (errors > 0.5)
             faults = short.sum(1) + strayed.mean(1)
-            for place in np.flatnonzero((errors[:, stated] < 0.5).all(1) & (faults < fewest[rows])):
+            is_right, is_clearly_not = errors[:, stated] < 0.5, errors[:, stated] > 1 - UNCLEAR
+            is_usable = (is_right | is_clearly_not).all(1) & (is_right & some.named[:, stated]).any(1)
+            for place in np.flatnonzero((is_right.all(1) | is_usable) & (faults < fewest[rows])):
                 edits[rows[place]], fewest[rows[place]] = drawn.rows(np.array([place])), faults[place]
             levels[rows] = np.minimum(levels[rows] + (short & some.named).any(1), len(LEVELS) - 1)
             changes.named[rows] |= short | strayed
@@ -186,6 +202,10 @@ def _spread(amount: float, room: np.ndarray) -> np.ndarray:
     """In proportion to the room, and at most all of it."""
     room = room.clip(0)
     return room * min(amount / max(room.sum(), 1e-9), 1)
+
+
+def _logits(seen: np.ndarray) -> np.ndarray:
+    return logit(seen.clip(1e-4, 1 - 1e-4))
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from jaxtyping import Float
 from ecdm_jax.diffusion.paths import Paths
 from ecdm_jax.repair.correcting import Measurement
 from ecdm_jax.repair.targets import Target
+from ecdm_jax.tasks.steering import Seen
 
 
 class TeacherImages(struct.PyTreeNode):
@@ -59,6 +60,10 @@ class TrainingSet(Protocol):
 
     def indices_to_measure(self) -> np.ndarray:
         """Of new noise."""
+        ...
+
+    def as_judged(self, seen: Seen) -> Seen:
+        """The reader's probabilities, such that a concept is above 0.5 where it counts towards its rate."""
         ...
 
     def is_worth_correcting(self, measurement: Measurement) -> bool: ...

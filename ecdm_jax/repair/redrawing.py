@@ -12,7 +12,7 @@ from ecdm_jax.repair.correcting import Measurement, taught_shares, weight_change
 from ecdm_jax.repair.examples import TeacherImages
 from ecdm_jax.repair.targets import Goal, Target
 from ecdm_jax.tasks.prior import ConceptPrior
-from ecdm_jax.tasks.steering import Steerer
+from ecdm_jax.tasks.steering import Seen, Steerer
 
 UNREPAIRED = 0.25  # the prompt's own images that a correction uses, for each of the teacher's
 MEASURED = 2  # images in a measurement, for each of the teacher's
@@ -46,6 +46,9 @@ class Redrawn:
 
     def indices_to_measure(self) -> np.ndarray:
         return self.steerer.paths.new_indices(MEASURED * self.count)
+
+    def as_judged(self, seen: Seen) -> Seen:
+        return seen
 
     def is_worth_correcting(self, measurement: Measurement) -> bool:
         return bool(measurement.clear_misses.any())

@@ -14,9 +14,10 @@ from safetensors import SafetensorError, safe_open
 
 from ecdm_jax.diffusion.paths import PathSampler
 from ecdm_jax.errors import InputError
+from ecdm_jax.readers.external import prepare
 from ecdm_jax.repair.closed_form import closed_form_lora
 from ecdm_jax.repair.distilling import distil
-from ecdm_jax.repair.editing import Edited
+from ecdm_jax.repair.editing import ATTEMPTS, Edited
 from ecdm_jax.repair.examples import TrainingSet
 from ecdm_jax.repair.job import Job
 from ecdm_jax.repair.other_prompts import HELD
@@ -54,6 +55,8 @@ def repair(job: Job, out: Path) -> Repair:
 
 
 def train_lora(job: Job, folder: Path) -> LoraParams:
+    readings = 2 * job.config.pictures * (1 + ATTEMPTS) * (1 + job.config.corrections)  # at most, of one prompt
+    prepare(job.auditor.reader, [target.prompt for target in job.targets] * readings)
     paths = PathSampler(job.model.sampler((job.seed + TEACHER_STREAM) % 2**31))
     steerer = Steerer(paths, job.auditor.reader, folder.parent)
     every = [_training_set(job, steerer, target) for target in job.targets]

@@ -1,6 +1,7 @@
 """audit.html: the answer, each finding with its images, the map, and how it was all measured."""
 
 import itertools
+import textwrap
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.readings import Group, Readings
-from ecdm_jax.audit.results import Discovery, Rate
+from ecdm_jax.audit.results import Discovery, PromptScore, Rate
 from ecdm_jax.audit.variety import rivals_of
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.report import audit_tables, checks, headlines, pages, sentences
@@ -32,12 +33,14 @@ def render(audit: Audit, corrections: list[Correction]) -> bytes:
     by_class = {sentences.class_title(audit, name): own for name, own in audit_tables.by_class(audit).items()}
     content: dict[str, Any] = {"note": None, "examples": {}, "skipped": audit.skipped}
     if not audit.provenance.run and audit.rates:
-        content = checks.page_content(audit.samples)
+        content = checks.page_content(audit.samples) | ({"examples": {}} if audit.readings.plan.whole_prompts else {})
     return pages.render(
         "audit",
         audit=audit,
         source=audit.readings.plan.source,
         say=sentences,
+        bases=sentences.bases(audit),
+        by_score=_by_score(audit) if audit.readings.plan.whole_prompts else [],
         headline=headlines.headline(audit),
         scope=headlines.scope(audit),
         suspected=suspected,
@@ -55,6 +58,19 @@ def render(audit: Audit, corrections: list[Correction]) -> bytes:
         settings=audit_tables.settings(audit),
         **{name: content[name] for name in ("note", "examples", "skipped")},
     )
+
+
+def _by_score(audit: Audit) -> list[tuple[sentences.Line, Mapping[str, list[Figure]]]]:
+    scored = [(row, score) for row, score in enumerate(audit.prompt_scores) if score]
+    scored.sort(key=lambda pair: pair[1].adherence)
+
+    def figure(row: int, score: PromptScore) -> Figure:
+        entry, missing = audit.readings.plan.entries[row], f" Missing: {score.missing}." if score.missing else ""
+        caption = f"{score.adherence:.0%}: {textwrap.shorten(entry.prompt or '', 120)}{missing}"
+        return Figure(audit.readings.pictures[row], caption, entry.name)
+
+    ends = {"The lowest scores": scored[: 2 * PICTURES], "The highest": scored[: -2 * PICTURES - 1 : -1]}
+    return [(sentences.Line([], title), {"": [figure(*pair) for pair in pairs]}) for title, pairs in ends.items()]
 
 
 def _illustrated(audit: Audit, found: Discovery) -> tuple[sentences.Line, Mapping[str, list[Figure]]]:

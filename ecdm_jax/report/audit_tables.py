@@ -5,6 +5,7 @@ from typing import Any
 from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.readings import Plan
 from ecdm_jax.audit.results import Rate, ReaderAccuracy
+from ecdm_jax.report import sentences
 from ecdm_jax.report.sentences import class_title, expected, percent, with_interval
 from ecdm_jax.report.tables import SIDE_BY_SIDE, ReportTable
 
@@ -13,7 +14,7 @@ MOST_ROWS = 400  # in the terminal
 
 def shares(audit: Audit) -> ReportTable | None:
     """A row for each class, or for each pair where the concepts do not fit side by side."""
-    if not audit.rates:
+    if not audit.rates or audit.readings.plan.whole_prompts:
         return None
     classes = by_class(audit)
     if len(audit.reader) > SIDE_BY_SIDE or audit.adherence:
@@ -37,8 +38,11 @@ def shares_title(audit: Audit) -> str:
     bases = {name: {rate.basis for rate in audit.rates if rate.concept == name and rate.count} for name in audit.reader}
     unmeasured = [name for name, own in bases.items() if "words" in own]
     which = "a concept when their prompt names it" if audit.adherence else "each concept"
+    if audit.readings.plan.whole_prompts:
+        return "The share of images that are fully right"
     if set().union(*bases.values()) == {"words"}:
-        return f"What the reader sees, from words alone: the share of images with {which}"
+        how = "from words alone" if sentences.bases(audit)["words"] == "words alone" else "unchecked"
+        return f"What the reader sees, {how}: the share of images with {which}"
     if unmeasured:
         return (
             f"The share of images that show {which} (without checks, what the reader sees of {', '.join(unmeasured)})"
@@ -62,9 +66,16 @@ def columns(audit: Audit) -> list[str]:
 
 
 def adherence(audit: Audit) -> ReportTable | None:
-    def cell(rate: float, interval: tuple[float, ...]) -> str:
-        return f"{percent(rate)} ({' to '.join(map(percent, interval))})"
+    def cell(rate: float | None, interval: tuple[float, ...]) -> str:
+        return "it takes checks" if rate is None else f"{percent(rate)} ({' to '.join(map(percent, interval))})"
 
+    if audit.readings.plan.whole_prompts and audit.as_asked:
+        totals = [
+            (x.class_name or "all", x.count, cell(x.each, x.each_interval), cell(x.all, x.all_interval), x.checks)
+            for x in audit.as_asked[:MOST_ROWS]
+        ]
+        columns = ("class", "images", "the reader's mean score", "fully right", "checks")
+        return ReportTable.of("How well the images follow their whole prompts", columns, totals)
     rows = [
         (x.class_name or "all", x.count, cell(x.each, x.each_interval), cell(x.all, x.all_interval), percent(x.unasked))
         for x in audit.as_asked[:MOST_ROWS]
@@ -81,7 +92,7 @@ def every_rate(audit: Audit) -> ReportTable:
             "images": rate.count,
             "reader saw": percent(rate.observed),
             "estimate (95% interval)": with_interval(rate),
-            "rests on": f"{rate.checks} checks" if rate.checks else rate.basis,
+            "rests on": f"{rate.checks} checks" if rate.checks else sentences.bases(audit)[rate.basis],
             "before": percent(rate.before),
             "expected": expected(rate),
             "allowed": " to ".join(dict.fromkeys(map(percent, (rate.allowed_low, rate.allowed_high)))),
@@ -132,6 +143,8 @@ def settings(audit: Audit) -> ReportTable:
         ("run", provenance.run),
         ("reader", f"method {audit.method}, variant {audit.variant}"),
         ("encoders", ", ".join(provenance.encoders or ())),
+        ("the server's model", provenance.reader_model),
+        ("scores", ", ".join(provenance.scores or ())),
         ("subject", provenance.subject),
         ("labels", ", ".join(provenance.labels or ())),
         ("expectations", ", ".join(filter(None, dict.fromkeys(sources)))),

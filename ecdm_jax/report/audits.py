@@ -1,15 +1,13 @@
 """The files of an audit's result, beside its readings."""
 
-import csv
 import dataclasses
 import itertools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ecdm_jax.audit.audit import Audit
-from ecdm_jax.audit.checks import PICTURE_ID
 from ecdm_jax.audit.results import Discovery
 from ecdm_jax.report import audit_page, ci, headlines, verify
 from ecdm_jax.report.corrections import make_corrections, planned_corrections
@@ -73,16 +71,13 @@ def write_audit(audit: Audit, folder: Path) -> None:
         {"image": entry.name} | {name: fields[name] for name in SAMPLE_FIELDS}
         for entry, fields in zip(audit.readings.plan.entries, map(record, audit.samples), strict=True)
     ]
-    document, path = json_bytes(summary(audit) | {"images": images}), folder / "audit.json"
-    if not (path.exists() and path.read_bytes() == document):
-        _move_aside(folder)
-    write_bytes(path, document)
+    for image, score in zip(images, audit.prompt_scores, strict=False):
+        image |= vars(score) if score else {"adherence": None, "parts": {}, "missing": None}
+    replace_results(folder, RESULTS, json_bytes(summary(audit) | {"images": images}))
     write_bytes(folder / "audit.md", ci.summary(audit, folder))
     if rates := list(map(record, audit.rates)):
         write_bytes(folder / "audit.csv", csv_bytes([list(rates[0]), *(list(rate.values()) for rate in rates)]))
-        if not _may_hold_answers(folder / "verify.csv", list(audit.reader)):
-            write_bytes(folder / "verify.csv", verify.table(audit))
-        write_bytes(folder / "verify.html", verify.page(audit, folder))
+        verify.write(verify.Checking.of(audit), folder)
     write_page(audit, folder)
     if audit.provenance.run:
         from ecdm_jax.report import figures
@@ -97,22 +92,21 @@ def write_with_corrections(audit: Audit, folder: Path, intervene: Callable[..., 
         write_page(audit, folder)
 
 
-def _may_hold_answers(table: Path, concepts: list[str]) -> bool:
-    """Whether it exists, and is anything but a blank table as we write it."""
-    if not table.exists():
-        return False
-    header, *rows = list(csv.reader(table.read_text("utf-8-sig", errors="replace").splitlines())) or [[]]
-    return header != ["image", *concepts, PICTURE_ID] or any(any(row[1:-1]) or len(row) != len(header) for row in rows)
-
-
 def write_page(audit: Audit, folder: Path) -> None:
     """With the corrected examples that the folder holds."""
     corrections = [each for each in planned_corrections(audit, folder) if each.result]
     write_bytes(folder / "audit.html", audit_page.render(audit, corrections))
 
 
-def _move_aside(folder: Path) -> None:
-    if not (files := [folder / name for name in RESULTS if (folder / name).exists()]):
+def replace_results(folder: Path, results: Sequence[str], document: bytes) -> None:
+    """Writes the JSON, which is the last of `results`. If it has changed, the earlier ones are moved aside first."""
+    if not ((path := folder / results[-1]).exists() and path.read_bytes() == document):
+        _move_aside(folder, results)
+    write_bytes(path, document)
+
+
+def _move_aside(folder: Path, results: Sequence[str]) -> None:
+    if not (files := [folder / name for name in results if (folder / name).exists()]):
         return
     earlier = next(path for number in itertools.count(1) if not (path := folder / "earlier" / str(number)).exists())
     earlier.mkdir(parents=True)

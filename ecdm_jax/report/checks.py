@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from ecdm_jax.audit.audit import Audit
 from ecdm_jax.data.datasets.label_tables import CHOSEN_AS
 from ecdm_jax.readers.results import Interpretation
 from ecdm_jax.readers.review import extremes, worth_labelling
@@ -26,9 +27,14 @@ def page_content(results: Sequence[Interpretation]) -> dict[str, Any]:
     }
 
 
+def can_be_taught(audit: Audit) -> bool:
+    """Whether labels would improve its reader, and any rate still rests on that alone."""
+    return audit.readings.reader.method in ("words", "labels") and not all(rate.checks for rate in audit.rates)
+
+
 def calibration_note(results: Sequence[Interpretation]) -> str | None:
     """A warning, unless the probabilities are calibrated."""
-    if any(result.calibrated for result in results):
+    if any(result.calibrated for result in results) or results[0].method not in ("words", "labels"):
         return None
     if not (words := [name for name, basis in results[0].basis.items() if basis == "words"]):
         return (

@@ -7,7 +7,7 @@ from pathlib import Path
 from ecdm_jax.audit import results
 from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.results import Rate
-from ecdm_jax.report.sentences import BASES, class_title, finding_lines, plural
+from ecdm_jax.report.sentences import bases, class_title, finding_lines, plural
 
 GROUPINGS = {"folder": ", grouped by sub-folder", "none": ""}
 MOST_NAMED = 3  # classes in a headline
@@ -122,11 +122,11 @@ def scope(audit: Audit) -> str:
         text += f", against {audit.sides.against.plan.source}{_pairing(audit)}"
     if tested := sum(rate.verdict != "measured" for rate in rates):
         text += f"; {tested:,} of {plural(len(rates), 'rate')} tested, with a margin of {100 * audit.margin:g} points"
-    bases = []
-    for basis, words in BASES.items():
+    rest_on = []
+    for basis, words in bases(audit).items():
         if count := sum(rate.basis == basis for rate in rates):
-            bases.append(words if count == len(rates) else f"{words} ({count:,})")
-    text += f". The rates rest on {' and '.join(bases)}." if bases else "."
+            rest_on.append(words if count == len(rates) else f"{words} ({count:,})")
+    text += f". The rates rest on {' and '.join(rest_on)}." if rest_on else "."
     may_lean = not (audit.strict or audit.against) and any(rate.expected_from == "run" for rate in rates)
     if may_lean and audit.status == "passed" and not audit.narrowed:
         text += " Without --strict, a class may lean towards its commonest look."
@@ -145,6 +145,8 @@ def _pairing(audit: Audit) -> str:
 def next_step(audit: Audit, folder: Path) -> str | None:
     """One command that takes it further, for an audit in this folder."""
     audit_folder = shlex.quote(str(folder))
+    if audit.readings.plan.whole_prompts:
+        return _to_decide(audit, folder) or None
     if audit.status == "failed" and audit.provenance.model:
         return f"To mend the model with a LoRA, run: ecdm repair --from {audit_folder}"
     if audit.suspected and audit.provenance.model and not audit.against:

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from ecdm_jax.audit.audit import Audit
+from ecdm_jax.audit.comparison import Comparison
 from ecdm_jax.audit.store import Store
 from ecdm_jax.readers.results import Diagnosis, Interpretation, Result
 from ecdm_jax.repair.results import Repair
-from ecdm_jax.report import audit_page, audits, pages, repairs, results, sentences, summaries
+from ecdm_jax.report import audit_page, audits, comparisons, pages, repairs, results, sentences, summaries
 from ecdm_jax.report.records import record
 from ecdm_jax.runtime.outputs import check_folder
 from ecdm_jax.runtime.presentable import presenter
@@ -108,6 +109,27 @@ class RepairPresenter:
         return summaries.of_repair(self.repair) if self.repair.audit else NOTHING_TO_REPAIR
 
 
+@dataclasses.dataclass(frozen=True)
+class ComparisonPresenter:
+    comparison: Comparison
+
+    def document(self) -> dict[str, Any]:
+        return comparisons.summary(self.comparison)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return comparisons.rows(self.comparison)
+
+    def save(self, folder: Path) -> None:
+        comparisons.write_comparison(self.comparison, folder)
+
+    def html(self) -> str:
+        return pages.framed(comparisons.page(self.comparison))
+
+    def text(self) -> str:
+        return comparisons.text(self.comparison)
+
+
+presenter.register(Comparison, ComparisonPresenter)
 presenter.register(list, ListPresenter)
 presenter.register(Result, lambda result: ListPresenter([result]))
 presenter.register(Audit, AuditPresenter)

@@ -13,8 +13,8 @@ from ecdm_jax.data.phrases import absence_of
 from ecdm_jax.readers.results import Diagnosis, Interpretation
 from ecdm_jax.tasks.results import Intervention
 
+MOST_MISSING = 12
 MOST_NAMED = 3  # of the files that were set aside for one reason
-BASES = {"checks": "your checks", "record": "the reader's record on other images", "words": "words alone"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,12 @@ class Line:
     @property
     def lead(self) -> Rate:
         return _lead(self.rates)
+
+
+def bases(audit: Audit) -> dict[str, str]:
+    """What a rate can rest on, in words."""
+    alone = "words alone" if audit.method in ("words", "labels") or audit.provenance.run else "the reader alone"
+    return {"checks": "your checks", "record": "the reader's record on other images", "words": alone}
 
 
 def percent(rate: float | None) -> str:
@@ -149,6 +155,17 @@ def substitute_lines(audit: Audit) -> list[str]:
     ]
 
 
+def missing_lines(audit: Audit) -> list[str]:
+    """For whole prompts: the parts that are missing most often."""
+    read = [(x, score) for x, score in zip(audit.samples, audit.prompt_scores, strict=False) if score]
+    totals = Counter(sample.prompt for sample, _ in read)
+    missing = Counter((sample.prompt, score.missing) for sample, score in read if score.missing)
+    return [
+        f'"{part}" in {count} of {plural(totals[prompt], "image")}' + ("." if part == prompt else f' of "{prompt}".')
+        for (prompt, part), count in missing.most_common(MOST_MISSING if audit.readings.plan.whole_prompts else 0)
+    ]
+
+
 def set_aside_lines(audit: Audit) -> list[str]:
     """A line for each kind of reason, with its first few files."""
     kinds: dict[str, list[SetAside]] = {}
@@ -174,6 +191,7 @@ def sections(audit: Audit) -> dict[str, list[str]]:
         "Improvements": [line.text for line in lines if line.lead.change == "improved"],
         variety_heading(audit): [line.text for line in narrowed_lines(audit)],
         "What came instead": substitute_lines(audit),
+        "What the reader misses most often": missing_lines(audit),
         "Discovered": [discovery_line(audit, found) for found in audit.discovered or ()],
     }
     return {heading: texts for heading, texts in found.items() if texts}
@@ -233,6 +251,9 @@ def _confirmed(audit: Audit, rate: Rate) -> str | None:
 
 def _adherence(audit: Audit, rates: list[Rate]) -> str:
     (rate,) = rates
+    if audit.readings.plan.whole_prompts:
+        right = f"{with_interval(rate)} of the images are fully right"
+        return f"{class_title(audit, rate.class_name)}: {right}, against an expected {expected(rate)}."
     otherwise = f", and otherwise mostly {rate.instead}" if rate.instead else ""
     return (
         _prefix(rate.class_name)

@@ -1,5 +1,6 @@
 """The Audit tab: audit a folder or the model, check the reader's answers, and repair."""
 
+import dataclasses
 import functools
 import json
 from pathlib import Path
@@ -18,7 +19,11 @@ from ecdm_jax.serve.components import EVENT, LATEST, explained, note_box, pictur
 
 ANSWERS = {"Yes": 1, "No": 0, "Can't tell": None}
 UNTIL_DECIDED = "With 0, as many as it takes to decide."
-EXTRAS = [("Test only what each prompt names", "adherence"), ("Discover differences", "discover")]
+SERVER = "Your images are sent to it. Its key is read from OPENAI_API_KEY."
+EXTRAS = [
+    ("Test what each prompt names or, with no concepts, all of it", "adherence"),
+    ("Discover differences", "discover"),
+]
 WITH_PLACES = "(files, _, ...others) => [files, JSON.stringify(window.ecdmPlaces ?? []), ...others]"  # see page.js
 
 
@@ -41,6 +46,9 @@ class AuditTab:
                 with gr.Row():
                     self.words = gr.Textbox(label="Concepts", info=hint, lines=3, placeholder="a woman|a man\na hat")
                     self.subject = gr.Textbox(label="Subject (optional)", info='What they are of, such as "face".')
+                with gr.Accordion("Read with a vision-language model", open=False), gr.Row():
+                    self.reader_url = gr.Textbox(label="Server", info=SERVER, placeholder="http://localhost:8080/v1")
+                    self.reader_model = gr.Textbox(label="Its model", info="As the server names it.")
                 self.extras = gr.CheckboxGroup(EXTRAS, value=[], label="Also")
                 self.audit_folder = gr.Button("Audit the folder", variant="primary")
             with gr.Column():
@@ -84,7 +92,7 @@ class AuditTab:
         outputs = [self.review, self.results, self.verdict, self.report, self.download, self.concept, *checking]
         outputs += [self.typed, self.repairing, self.lora, self.proof]
         busy: dict[str, Any] = {"show_progress_on": [self.folder, self.verdict], **EVENT}
-        typed = [self.words, self.subject, self.prompts, self.classes, self.count, self.extras]  # as in `Asked`
+        typed = [getattr(self, field.name) for field in dataclasses.fields(Asked)]
         of_folder = [self.folder, self.places, self.expect, *typed]
         self.audit_folder.click(explained(self._of_folder), of_folder, outputs, js=WITH_PLACES, **busy)
         self.audit_model.click(explained(self._of_model), [self.expect, *typed], outputs, **busy)

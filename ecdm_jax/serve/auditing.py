@@ -67,10 +67,17 @@ class Asked:
 
     words: str
     subject: str
+    reader_url: str
+    reader_model: str
     prompts: str
     classes: Sequence[str]
     count: int | None
     extras: Sequence[str]  # the names of options that are turned on, such as "discover"
+
+    @property
+    def names_a_reader(self) -> bool:
+        """Otherwise a run reads its own concepts."""
+        return bool(_lines(self.words) or _lines(self.reader_url))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +105,7 @@ class Auditing:
             raise InputError("Drop in a folder of images first.")
         out = self.files.new_folder() / "audit"
         options: dict[str, Any] = dict.fromkeys(asked.extras, True)
-        if self.model and not _lines(asked.words):
+        if self.model and not asked.names_a_reader:
             return Review(self.model.audit(images=pictures, expect=expect, out=out, **options), out, None)
         return Review(self._reader(asked).audit(pictures, expect=expect, out=out, **options), out, None)
 
@@ -107,7 +114,7 @@ class Auditing:
         options: dict[str, Any] = {"prompts": _lines(asked.prompts), "classes": asked.classes, "expect": expect}
         options |= dict.fromkeys(asked.extras, True) | {"count": asked.count or None}
         with self._new_folder("audit") as out:
-            if self.model and not _lines(asked.words):
+            if self.model and not asked.names_a_reader:
                 return Review(self.model.audit(self.inspected, out=out, **options), out, self.model.repair)
             if not self.inspected.name:
                 raise InputError("To audit a model in your own words, start the page with: ecdm serve --model MODEL")
@@ -122,8 +129,10 @@ class Auditing:
             return review.repair(review.audit, count=count, config=config, out=out, **options)
 
     def _reader(self, asked: Asked) -> Reader:
-        subject = (asked.subject or "").strip() or None
-        return Reader(_lines(asked.words), subject=subject, encoders=self.encoders, precision=self.precision)
+        given = {
+            name: (getattr(asked, name) or "").strip() or None for name in ("subject", "reader_url", "reader_model")
+        }
+        return Reader(_lines(asked.words), encoders=self.encoders, precision=self.precision, **given)
 
     @contextlib.contextmanager
     def _new_folder(self, job: str) -> Iterator[Path]:

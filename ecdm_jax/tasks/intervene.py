@@ -108,7 +108,7 @@ class Intervener:
     ) -> list[Edit]:
         """One for each image, or five for a sweep."""
         prior, places, edits = self.prior, subject_places(self.finder, images), []
-        readings, abstained = self.interpreter.read(list(map(square_at, images, places)), instructions)
+        readings, abstained, _ = self.interpreter.read(list(map(square_at, images, places)), instructions)
         for example, (y, requests, reading) in enumerate(zip(instructions, asked, readings, strict=True)):
             if reason := abstained[example]:
                 outcome = "the edit may fail" if requests else "nothing in it is corrected"

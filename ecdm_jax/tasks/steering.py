@@ -32,7 +32,8 @@ class Trial(NamedTuple):
     teacher: Teacher
     level: int
     success: float
-    pictures: list[Image.Image]
+    paths: Paths
+    seen: Seen
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,11 +53,11 @@ class Steerer:
 
     def reading(self, paths: Paths) -> Reading:
         pictures = self.paths.pictures(paths)
-        probabilities, abstained = self.reader.read([pictures[row] for row in self.paths.padded(len(pictures))])
+        probabilities, abstained, _ = self.reader.read([pictures[row] for row in self.paths.padded(len(pictures))])
         return Reading(probabilities[: len(pictures)].astype(np.float32), abstained[: len(pictures)])
 
     def read(self, paths: Paths) -> Seen:
-        probabilities, abstained = self.reading(paths)
+        probabilities, abstained, _ = self.reading(paths)
         return np.where([[reason is None] for reason in abstained], probabilities, np.float32("nan"))
 
     def best_trial(self, teacher: Teacher, concept: str, changes: Changes, indices: np.ndarray) -> Trial:
@@ -72,8 +73,9 @@ class Steerer:
         for level in range(len(LEVELS)):
             for candidate in candidates:
                 paths = self.draw(candidate, changes, indices, level)
-                right = np.abs(self.read(paths)[:, k] - changes.wanted[:, k]) < 0.5
-                trials.append(Trial(candidate, level, float(right.mean()), self.paths.pictures(paths)))
+                seen = self.read(paths)
+                right = np.abs(seen[:, k] - changes.wanted[:, k]) < 0.5
+                trials.append(Trial(candidate, level, float(right.mean()), paths, seen))
                 if trials[-1].success >= GOOD:
                     return trials[-1]
             best = sorted(trials[-len(candidates) :], key=lambda trial: -trial.success)[:2]
@@ -88,12 +90,12 @@ class Steerer:
             if asking:
                 log.info("%r is steered with the prompt %r.", concept, asking)
             return None
-        strip = Image.fromarray(np.hstack([np.asarray(picture) for picture in trial.pictures]))
+        strip = Image.fromarray(np.hstack([np.asarray(picture) for picture in self.paths.pictures(trial.paths)]))
         place = self.failures / "failed-trial.png"
         place = save_image(strip, place) if hosts.is_first() else place
         problem = (
             f"Asked to draw {prompt!r} {'with' if present else 'without'} {concept!r}, the model does so in only "
-            f"{trial.success * len(trial.pictures):.0f} of {len(trial.pictures)} images, as the reader sees them. "
+            f"{trial.success * len(trial.seen):.0f} of {len(trial.seen)} images, as the reader sees them. "
         )
         if asking:
             problem += f"The best wording was {asking!r}. "

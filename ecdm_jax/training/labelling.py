@@ -42,7 +42,7 @@ def _labelled(config: WithWords, dataset: Dataset) -> Dataset:
         reader.learn([pictures[row] for row in taught.tolist()], dataset.labels_of(taught))
     if isinstance(config, Drawn):  # what was asked for teaches the reader, but an image need not show it
         known = np.zeros_like(known)
-    soft, abstained = reader.read(pictures)
+    soft, abstained, _ = reader.read(pictures)
     readable = np.array([reason is None for reason in abstained])
     if not readable.any():
         problem = "Every image is blank, noise or off-subject, so none can be labelled."

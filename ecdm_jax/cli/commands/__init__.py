@@ -5,6 +5,7 @@ Only the module of the chosen command is imported, and none imports JAX before i
 
 COMMANDS = {
     "audit": "measure how often concepts appear in a generator's images, and list those that it gets wrong",
+    "compare": "rank checkpoints, LoRAs or folders by what you expect, or by how well they follow their prompts",
     "repair": "train a LoRA that mends an audit's findings, and audit the result",
     "interpret": "read which concepts each image shows",
     "check": "report on a config's images and labels, before you train",

@@ -44,11 +44,13 @@ def run(arguments: Arguments) -> int:
         ci.check_junit_path(arguments.junit)
     job, out = arguments.job, arguments.audit or arguments.output.folder("audit")
     needs_no_run = not arguments.run.run and (job.prompts or job.prompt_file or (job.images and not job.against))
-    if needs_no_run and not (job.images or job.discover or arguments.audit or has_words(arguments.words)):
+    if needs_no_run and not (
+        job.images or job.discover or job.adherence or arguments.audit or has_words(arguments.words)
+    ):
         raise InputError('Say what to look for, as in --concept "a woman|a man". Or give --run, for its concepts.')
     if arguments.audit:
         audit = decide_again(arguments, out)
-    elif has_words(arguments.words) or (job.discover and needs_no_run):
+    elif has_words(arguments.words) or ((job.discover or job.adherence) and needs_no_run):
         audit = run_from_words(arguments, out)
     else:
         audit = arguments.run.ecdm(job, arguments.hosts).audit(arguments.model, **vars(job), out=out)
@@ -75,7 +77,9 @@ def run_from_words(arguments: Arguments, out: Path) -> "Audit":
         raise InputError("`images` audits images that exist: leave out the `model`, its LoRAs and its embeddings.")
     if not (images or model.name):
         raise InputError("Say what the words are to read: a folder with --images, or --model with --prompt.")
-    opening = reader_options(arguments.words, arguments.run, "batch_size")
+    opening = reader_options(
+        arguments.words, arguments.run, "batch_size", otherwise="discover" if arguments.job.discover else "adherence"
+    )
     arguments.hosts.join()
     reader = ecdm_jax.Reader(**opening)
     return reader.audit(images or model, **options, batch_size=arguments.run.batch_size, out=out)

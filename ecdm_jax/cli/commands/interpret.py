@@ -51,7 +51,8 @@ def run_from_words(arguments: Arguments) -> int:
     images, status = readable(arguments.images)
     results = reader.read(images) if status else reader.read(arguments.images)
     arguments.output.show(results, reports.save(results, out), print_probabilities)
-    checks.advise(results, reader.labelled_images, out / reports.REPORT)
+    if not arguments.words.is_external:
+        checks.advise(results, reader.labelled_images, out / reports.REPORT)
     return status
 
 

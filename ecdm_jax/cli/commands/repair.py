@@ -72,7 +72,10 @@ def run(arguments: Arguments) -> int:
 
 def open_teacher(arguments: Arguments, audit: "Audit | None") -> Callable[..., "Repair"]:
     """The `repair` of the words or the run that are given, or else of those that made the audit."""
-    opening, by_words = arguments.run, audit is not None and audit.provenance.encoders is not None
+    opening, by_words = (
+        arguments.run,
+        audit is not None and not audit.readings.plan.known_classes and not audit.provenance.run,
+    )
     if (by_words and not opening.run) or has_words(arguments.words):
         options = reader_options(arguments.words, opening, "batch_size", otherwise="audit")
         arguments.hosts.join()

@@ -63,23 +63,30 @@ class LabelTable:
         """Each labelled image's row. Its path starts from the table's folder, or from one of `folders`."""
         labelled = np.flatnonzero(self.labels.known.any(1)).tolist()
         table = self.table.only(labelled)
-        written = [cell.replace("\\", "/") for cell in table.columns[self.image_column]]
-        roots = [table.path.parent, *folders]
-        if any("/" in name for name in written):  # they may start with the folder's own name
-            roots += [folder.resolve().parent for folder in folders]
-        found = {root: sum((root / name).is_file() for name in written) for root in roots}
-        if found[root := max(found, key=found.__getitem__)] == len(written):
-            files = {name: root / name for name in written}
-        else:  # the names may be bare, or in another letter case
-            root = root if found[root] or not folders else folders[0]
-            files = {path.relative_to(root).as_posix(): path for path in list_folder(root).image_files}
-        pairs = rows_by_file(table, self.image_column, root, files)
-        if missing := [index for index, path in pairs if not path.is_file()]:
-            more = f", nor for {len(missing) - 1} more labelled row(s)" if len(missing) > 1 else ""
-            cause = f"there is no file {written[missing[0]]!r} beside the table or in the folder being read{more}."
-            raise table.error(missing[0], self.image_column, cause)
+        pairs, root = files_of_rows(table, self.image_column, [table.path.parent, *folders], folders)
         check_namesakes(table, self.image_column, pairs, root, folders)
         return {path.resolve(): labelled[index] for index, path in pairs}
+
+
+def files_of_rows(
+    table: Table, column: str, roots: Sequence[Path], folders: Sequence[Path]
+) -> tuple[list[tuple[int, Path]], Path]:
+    """Each row with its file, and the first of `roots` from which most paths start. `folders` are those being read."""
+    written = [cell.replace("\\", "/") for cell in table.columns[column]]
+    if any("/" in name for name in written):  # they may start with the folder's own name
+        roots = [*roots, *(folder.resolve().parent for folder in folders)]
+    found = {root: sum((root / name).is_file() for name in written) for root in roots}
+    if found[root := max(found, key=found.__getitem__)] == len(written):
+        files = {name: root / name for name in written}
+    else:  # the names may be bare, or in another letter case
+        root = root if found[root] or not folders else folders[0]
+        files = {path.relative_to(root).as_posix(): path for path in list_folder(root).image_files}
+    pairs = rows_by_file(table, column, root, files)
+    if missing := [index for index, path in pairs if not path.is_file()]:
+        more = f", nor for {len(missing) - 1} more row(s)" if len(missing) > 1 else ""
+        cause = f"there is no file {written[missing[0]]!r} beside the table or in the folder being read{more}."
+        raise table.error(missing[0], column, cause)
+    return pairs, root
 
 
 def table_vocabulary(tables: Sequence[LabelTable]) -> Vocabulary:

@@ -119,7 +119,7 @@ def exclude_rivals(labels: Labels, vocabulary: Vocabulary) -> Labels:
     return Labels(labels.values, known)
 
 
-def _number(word: str) -> float | None:
+def number_or_answer(word: str) -> float | None:
     return float(word in YES) if word in YES or word in NO else parse_number(word)
 
 
@@ -136,7 +136,7 @@ def _read_column(table: Table, column: str, chosen: bool) -> ColumnConcepts:
     cells = [
         " ".join(cell.casefold().replace("\N{VARIATION SELECTOR-16}", "").split()) for cell in table.columns[column]
     ]
-    numbers = {word: _number(word) for word in dict.fromkeys(cells) if word not in UNKNOWN}
+    numbers = {word: number_or_answer(word) for word in dict.fromkeys(cells) if word not in UNKNOWN}
     if not numbers:
         raise _NoConcept("it is empty")
     if not chosen and BOOKKEEPING.fullmatch(fold(column)):
