@@ -11,6 +11,7 @@ nav:
       - reading.md
       - audits.md
       - folders.md
+      - comparisons.md
       - repairs.md
       - sample-sizes.md
       - data.md

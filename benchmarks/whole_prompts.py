@@ -29,7 +29,7 @@ OWN_COLOURS = {
     "potted plant": "green",
 }  # fmt: skip
 WRONG_COLOURS = ("blue", "purple", "pink")
-GENERATORS = ("dallev2", "stable-diffusion")
+GENERATORS = ("stable-diffusion", "dallemini")  # DALL-E 2's images set the slack that a colour has
 
 
 def table(path: Path) -> list[dict[str, str]]:

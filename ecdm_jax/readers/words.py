@@ -37,7 +37,7 @@ AS_ADJECTIVE: Templates = (
 THRESHOLD_ALONE, THRESHOLD_WITH_SUBJECT = 0.012, -0.011
 SHARPNESS = 150  # logits for each unit of cosine
 LEAD_WEIGHT, GROUP_THRESHOLD = 0.5, 0.012
-RIVAL_SLACK, RIVAL_SHARPNESS = 0.0, 300  # in cosine, by which a rival must lead to halve a probability
+RIVAL_SLACK, RIVAL_SHARPNESS = 0.005, 300  # in cosine, by which a rival must lead to halve a probability
 
 OTHER_SUBJECTS = (
     "a person", "a face", "a crowd", "an animal", "a dog", "a bird", "a fish", "an insect", "a plant", "a flower",
@@ -54,7 +54,10 @@ class Words:
         self.encoder, self.vocabulary, self.subject = encoder, vocabulary, subject
         self.phrases = [Phrase.of(name, subject) for name in vocabulary.concepts]
         self._terms = list(dict.fromkeys(term for phrase in self.phrases for term in phrase if term))
-        self._rivals = {term: rivals for term in self._terms if (rivals := rival_phrases(term))}
+        # A subject's other parts have other colours, which would win too often. There, a group names its own rivals.
+        grouped = {self.phrases[k].present for group in vocabulary.group_indices for k in group}
+        free = [term for term in self._terms if not (term in grouped and self._is_part(term))]
+        self._rivals = {term: rivals for term in free if (rivals := rival_phrases(term))}
         prompts = [self._prompts(term) for term in self._terms]
         texts = list(dict.fromkeys(text for each in prompts for *pair, _ in each for text in pair))
         embedded = dict(zip(texts, text_embeddings(encoder, texts), strict=True)) if texts else {}
@@ -87,7 +90,9 @@ class Words:
         if not self.phrases:
             return np.zeros((len(embeddings), 0))
         scores = dict(zip(self._terms, (embeddings @ self._directions.T - self._thresholds).T, strict=True))
-        leads = {term: self._leads(embeddings, term) if against_rivals else 1.0 for term in self._terms}
+        leads = {
+            term: self._leads(embeddings, term) if against_rivals else np.ones(len(embeddings)) for term in self._terms
+        }
         present = {term: expit(SHARPNESS * score) * leads[term] for term, score in scores.items()}
         probabilities = np.ones((len(embeddings), len(self.phrases)))
         for k, phrase in enumerate(self.phrases):
@@ -96,9 +101,8 @@ class Words:
         for group in self.vocabulary.group_indices:
             if len(rivals := [k for k in group if not self.phrases[k].absent]) > 1:
                 terms = [str(self.phrases[k].present) for k in rivals]
-                probabilities[:, rivals] = _choose(np.stack([scores[term] for term in terms], 1))
-                for k, term in zip(rivals, terms, strict=True):
-                    probabilities[:, k] *= leads[term]
+                chosen = _choose(np.stack([scores[term] for term in terms], 1))
+                probabilities[:, rivals] = chosen * np.stack([leads[term] for term in terms], 1)
         return at_most_one(probabilities, self.vocabulary)
 
     def _leads(self, embeddings: Embeddings, term: str) -> Float[np.ndarray, " pictures"]:
@@ -110,9 +114,12 @@ class Words:
         return chance
 
     def _caption(self, phrase: str) -> str:
-        if self.subject and bare(self.subject) not in phrase:
-            return AS_PART[0][0].format(subject=with_article(self.subject), phrase=phrase)
+        if self._is_part(phrase):
+            return AS_PART[0][0].format(subject=with_article(str(self.subject)), phrase=phrase)
         return ALONE[1][0].format(phrase=phrase)
+
+    def _is_part(self, phrase: str) -> bool:
+        return self.subject is not None and bare(self.subject) not in phrase
 
     def off_subject(self, embeddings: Embeddings) -> Bool[np.ndarray, " pictures"]:
         if not self.subject:

@@ -241,3 +241,26 @@ def test_a_run_trains_on_its_backbones_own_images(toy_config, siglip, dinov2, te
         shutil.copy(moved / "labels.csv", moved / "images")
         with pytest.raises(InputError, match="use the config folder"):
             train(config, moved)
+
+
+def test_a_function_proves_a_repair_whose_strengths_are_then_compared(
+    words, toy_backbone, siglip, dinov2, teaches_anything
+):
+    def is_bright(images):
+        return [np.asarray(image)[0, 0, 0] > 127 for image in images]
+
+    reader, config = (
+        Reader("tail", function=is_bright, encoders=[siglip, dinov2]),
+        RepairConfig(steps=3, pictures=8, rank=2),
+    )
+    repair = reader.repair(
+        model=str(toy_backbone), prompt=JAY, settings={"tail": 1}, count=16, config=config, out="fix"
+    )
+    assert repair.audit.method == "function"
+    assert repair.audit.rates[0].observed == np.mean(is_bright(map(Image.open, repair.audit.readings.pictures)))
+
+    Path("expected.csv").write_text("concept,rate\ntail,1\n")
+    compare = "compare", "--model", toy_backbone, "--prompt", JAY, "--concept", "tail", "--expect", "expected.csv"
+    ranking = json.loads(words(*compare, "--lora", "fix/repair.safetensors:0,1", "--count", 16, "--json")[1])["ranking"]
+    assert {each["name"].rpartition(" + ")[2] for each in ranking} == {f"fix/repair.safetensors:{x}" for x in (0, 1)}
+    assert "the same candidate" in words(*compare, "--lora", "fix/repair.safetensors:1,1.0")[2]

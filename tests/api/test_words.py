@@ -165,3 +165,36 @@ def test_siglip_2_abstains_on_another_subject():
         [bird, shape("rectangle", "blue")]
     )
     assert [result.abstained for result in results] == [None, "off-subject"]
+
+
+def test_siglip_2_reads_a_colour_against_its_rivals():
+    concepts = ["a red circle", "a blue circle", "a green circle|a purple circle"]
+    (result,) = Reader(concepts, encoders=toy.from_hub(SIGLIP)).read(shape("ellipse", "red"))
+    assert toy.values(result).round().tolist() == [1, 0, 0, 0]
+
+
+def test_a_relation_is_refused_unless_labels_back_it(words, tiles):
+    arguments = "audit", "--images", tiles, "--concept", "red above grey", "--out", "audit"
+    status, _, err = words(*arguments)
+    assert status == 2
+    assert "has a relation" in err
+    assert "--reader-url" in err
+    labels = write_labels(Path("labels.csv"))
+    labels.write_text(labels.read_text().replace("red top", "red above grey"))
+    assert words(*arguments, "--labels", labels)[0] == 0
+
+
+def test_the_small_reader_scores_whole_prompts_and_nothing_rests_on_that(words, tiles):
+    for name in ("dark", "light"):
+        shutil.copytree(tiles / name, name)
+        rows = (f"{index}.png,a {TOPS[index % 2]} top{' and more' * 99 * (index == 0)}\n" for index in range(30))
+        Path(name, "prompts.csv").write_text("".join(["image,prompt\n", *rows]))
+    options = "--adherence", "--trust-reader", "--json"
+    audit = json.loads(words("audit", "--images", "light", *options, "--out", "audit")[1])
+    assert audit["status"] == "undecided"
+    assert audit["adherence"]["all"] is None
+    assert not audit["suspected"]
+    assert all(0 <= image["adherence"] <= 1 for image in json.loads(Path("audit/audit.json").read_text())["images"])
+    ranked = json.loads(words("compare", "--images", "dark", "light", *options)[1])
+    assert ranked["status"] == "undecided"
+    assert all(each["best"] for each in ranked["ranking"])

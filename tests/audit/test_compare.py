@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from ecdm_jax.report.trends import axis_of
 
 
 def write(path, rows):
-    with open(path, "w", newline="") as file:
+    with Path(path).open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     return path
 
@@ -116,7 +117,7 @@ def test_blank_images_do_not_win(options):
 
 
 def write_folder(folder, prompts, seed):
-    for n, prompt in enumerate(prompts):
+    for n in range(len(prompts)):
         png(painted("red", 1000 * seed + n), folder / f"{n}.png")
     write(folder / "prompts.csv", [["image", "prompt"], *([f"{n}.png", x] for n, x in enumerate(prompts))])
     write(

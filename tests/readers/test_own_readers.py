@@ -2,6 +2,7 @@
 
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from ecdm_jax.audit.statistics import Errors, Share, design_effect
 
 
 def write(path, rows):
-    with open(path, "w", newline="") as file:
+    with Path(path).open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     return path
 
@@ -43,7 +44,7 @@ def test_scores_load_no_model_and_get_verdicts_from_checks(command, rows, tmp_pa
     assert result["status"] == "undecided"
     assert [(rate["concept"], rate["observed"]) for rate in result["rates"]] == [("red", 0.25)]
     assert "words" not in (tmp_path / "out/audit.md").read_text()
-    names = [row[0] for row in csv.reader(open("out/verify.csv"))][1:21]  # noqa: SIM115
+    names = [row[0] for row in csv.reader(Path("out/verify.csv").read_text().splitlines())][1:21]
     write("checks.csv", [["image", "red"], *([name, int(int(name[:-4]) < 10)] for name in names)])
     assert command(*audit, "--verify", "checks.csv", "--fail-on-findings")[0] == 1
     write("scores.csv", [["image", "red"], *rows[:-1], [rows[-1][0], 0.9]])
@@ -114,7 +115,7 @@ def test_whole_prompts_take_a_column_of_scores_and_checks(command, rows, tmp_pat
     audit = ("audit", "--images", "new", "--scores", "scores.csv", "--adherence", "--json", "--out", "out")
     low, high = json.loads(command(*audit)[1])["adherence"]["all_interval"]
     assert high - low > 1.5 * np.ptp(Share(10, 40).interval())  # the images of a prompt agree
-    table = list(csv.reader(open("out/verify.csv", encoding="utf-8-sig")))  # noqa: SIM115
+    table = list(csv.reader(Path("out/verify.csv").read_text("utf-8-sig").splitlines()))
     assert table[0] == ["image", "prompt", "the whole prompt", "picture id"]
     write("checks.csv", [table[0], *([name, prompt, 0, key] for name, prompt, _, key in table[1:33])])
     totals = json.loads(command(*audit, "--verify", "checks.csv")[1])["adherence"]

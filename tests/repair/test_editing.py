@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.special import expit
 
 from ecdm_jax import InputError
 from ecdm_jax.audit.expectations import Expectation
@@ -183,3 +184,18 @@ def test_the_second_look_finds_a_concept_that_is_half_drawn_everywhere(trace, fo
     moves = np.maximum(flips, trace) * rng.normal(size=40) + rng.normal(0, 0.3, (60, 40))
     assert shares_with_traces(moves, flips) == [pytest.approx(found, abs=0.05)]
     assert shares_with_traces(moves[:20], flips[:20]) == [None]
+
+
+class LenientReader(SignReader):
+    """It says yes to a trace."""
+
+    def read(self, pictures, prompts=None):
+        return Reading(expit(2 * np.concatenate(pictures) + 4), [None] * len(pictures))
+
+
+def test_a_concept_counts_from_halfway_to_how_the_teacher_draws_it(tmp_path):
+    (target,) = targets_of_prompts(VOCABULARY, [PROMPT], {"crest": 0.7})
+    teacher = WrittenTeacher(VOCABULARY, TOKENIZER)
+    training = Edited(Steerer(Model(), LenientReader(), tmp_path), teacher, target, [PROMPT], 200)
+    assert training.as_judged(np.full((1, 4), 0.6))[0, 0] < 0.5
+    assert (training.as_judged(training.images().seen)[:, 0] > 0.5).mean() == pytest.approx(0.7, abs=0.02)
