@@ -85,6 +85,30 @@ def invokeai_2(image, folder, prompt, seed, guidance=7):
     return png(image, folder / f"{seed:06d}.png", **{"sd-metadata": {"model_weights": "dreamy", "image": record}})
 
 
+def swarmui(image, folder, prompt, seed, guidance=7):
+    record = dict(prompt=prompt, negativeprompt=NEGATIVE, seed=seed, cfgscale=guidance, model="dreamy")
+    comment = b"UNICODE\0" + json.dumps({"sui_image_params": record}, ensure_ascii=False).encode("utf-16-le")
+    image.save(path := folder / f"{seed}.jpg", quality=95, exif=piexif.dump({"Exif": {0x9286: comment}}))
+    return path
+
+
+def fooocus(image, folder, prompt, seed, guidance=7):
+    exif = Image.Exif()
+    exif[0x9286] = json.dumps(dict(prompt=prompt, seed=str(seed), guidance_scale=guidance, base_model="dreamy"))
+    image.save(path := folder / f"{seed}.jpg", quality=95, exif=exif)
+    return path
+
+
+def utf_8_in_a_png(image, folder, prompt, seed, guidance=7):
+    return png(image, folder / f"{seed}.png", parameters=parameters(prompt, seed, guidance).encode().decode("latin-1"))
+
+
+def easy_diffusion(image, folder, prompt, seed, guidance=7):
+    lines = [f"Prompt: {prompt}", f"Negative Prompt: {NEGATIVE}", f"Seed: {seed}", "Stable Diffusion model: dreamy"]
+    (folder / f"{seed}.txt").write_text("\n".join([*lines, "Steps: 25", f"Guidance Scale: {guidance}"]), "utf-8")
+    return png(image, folder / f"{seed}.png")
+
+
 def text_file(image, folder, prompt, seed, guidance=7):
     (folder / f"{seed}.txt").write_text(parameters(prompt, seed, guidance), "utf-8-sig", newline="\r\n")
     return png(image, folder / f"{seed}.png")
@@ -107,4 +131,5 @@ def hugging_face(image, folder, prompt, seed, guidance=7):
 TOOLS = {
     **{f"webui{suffix}": webui(suffix) for suffix in (".png", ".jpg", ".webp", ".avif")},
     **{x.__name__: x for x in (comfyui, comfyui_webp, invokeai, invokeai_2, text_file, table, hugging_face)},
+    **{x.__name__: x for x in (swarmui, fooocus, utf_8_in_a_png, easy_diffusion)},
 }

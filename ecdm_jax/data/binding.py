@@ -6,9 +6,8 @@ An encoder that takes a phrase as a bag of words finds "a blue banana" in a yell
 import re
 
 from ecdm_jax.data.mentions import IRREGULAR
-from ecdm_jax.data.phrases import with_article
+from ecdm_jax.data.phrases import COLOURS, with_article
 
-COLOURS = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "black", "white", "grey")
 SHADES = {  # each with the colours that are no rivals of it
     "gray": ("grey",), "silver": ("grey", "white"), "golden": ("yellow", "orange", "brown"), "violet": ("purple",),
     "gold": ("yellow", "orange"), "beige": ("brown", "white", "yellow"), "turquoise": ("blue", "green"),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from ecdm_jax.concepts import fold
-from ecdm_jax.data.phrases import ARTICLE, bare
+from ecdm_jax.data.phrases import ARTICLE, COLOURS, bare
 
 UNWANTED = re.compile(  # a LoRA's name, Midjourney's negative prompt, and words with a weight of 0 or less
     r"<[^<>]*>|--no\b(?:(?!--).)*|\([^():]*:\s*(?:-[\d.]+|0+(?:\.0*)?)\s*\)", re.IGNORECASE
@@ -20,6 +20,20 @@ NEW_CLAUSE = {
     "under", "above", "below", "over", "to",
 }  # fmt: skip
 COMPOUNDS = ("hot dog", "teddy bear", "sea lion", "sea horse", "computer mouse", "baseball bat", "traffic light")
+ALSO_DESCRIBE = {  # things that name a colour or a material too
+    "orange", "lemon", "lime", "olive", "peach", "plum", "cherry", "rose", "violet", "lavender", "mint", "salmon",
+    "coral", "cream", "chocolate", "coffee", "wine", "glass", "stone", "brick", "paper", "straw", "iron", "sand", "sky",
+}  # fmt: skip
+NAMED_AFTER = {  # after a thing, these are what is asked for: a bus stop needs no bus
+    "stop", "station", "track", "bowl", "food", "house", "cage", "nest", "rack", "lane", "seat", "key", "juice",
+    "print", "costume", "shop", "store", "box", "shelf", "cutter", "brush", "pad", "field", "park",
+}  # fmt: skip
+AFTER_A_THING = {
+    *NEW_CLAUSE, *"([{", "and", "or", "of", "is", "are", "was", "has", "that", "from", "for", "into", "inside", "atop",
+    "beneath", "between", "underneath", "against", "as", "left", "right", "close", "cut", "made", "without", "not",
+}  # fmt: skip
+NO_VERBS = {"red", "bed", "ring", "wing", "building", "ceiling", "painting", "coloured", "colored", "striped"}
+BEFORE_A_COLOUR = {"in", "is", "are", "painted", "coloured", "colored", "dyed", "wearing", "bright", "dark", "pale"}
 ARTICLES = ("a", "an", "the")
 ENDINGS = {r"(?<!s)s$": "", r"(s|x|z|ch|sh|o)es$": r"\1", r"ies$": "y"}  # of a plural, and of its singular
 IRREGULAR = {
@@ -45,7 +59,7 @@ class Mentions:
         while start < len(words):
             name, length = self._match(words, start)
             end = start + length
-            if name and not _negated(words, start, end) and not self._describes_next(name, words, end):
+            if name and not _negated(words, start, end) and not self._describes(name, words, start, end):
                 asked.append(name)
             start = end
         return list(dict.fromkeys(asked))
@@ -58,10 +72,27 @@ class Mentions:
                     return self._concepts[key], length
         return None, 1
 
-    def _describes_next(self, name: str, words: list[str], end: int) -> bool:
-        """As in "an orange cat", which asks for no orange. A concept with an article is a thing."""
-        following = self._match(words, end)[0]
-        return bool(following and ARTICLE.match(fold(name)) and ARTICLE.match(fold(following)))
+    def _describes(self, name: str, words: list[str], start: int, end: int) -> bool:
+        """As in "an orange dress", which asks for no orange. A concept with an article is a thing."""
+        if not ARTICLE.match(fold(name)):
+            return False
+        following, before, after = self._match(words, end)[0], words[:start][::-1], words[end:]
+        if following and ARTICLE.match(fold(following)):
+            return True
+        if end - start == 1 and words[start] in ALSO_DESCRIBE:
+            return _is_adjective(before, after)
+        return bool(after) and after[0] in NAMED_AFTER and words[end - 1] == _words(bare(name))[-1]
+
+
+def _is_adjective(before: list[str], after: list[str]) -> bool:
+    """For a word such as "orange". `before` runs backwards from it."""
+    previous, following = next(iter(before), ","), next(iter(after), ",")
+    if following in ("and", "or") and len(after) > 1:
+        return after[1] in COLOURS or previous in BEFORE_A_COLOUR
+    if previous in ("and", "or") and before[1:2] and before[1] in COLOURS:
+        return True
+    is_verb = following.endswith(("ing", "ed")) or (previous in ("a", "an") and re.search(r"[^su]s$", following))
+    return previous in BEFORE_A_COLOUR if following in AFTER_A_THING else not is_verb or following in NO_VERBS
 
 
 def _words(text: str) -> list[str]:

@@ -8,6 +8,7 @@ from ecdm_jax.concepts import Vocabulary, fold
 from ecdm_jax.errors import InputError
 
 MAX_CONCEPTS, MAX_CHARACTERS = 1_000, 1_000
+COLOURS = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "black", "white", "grey")
 ARTICLE = re.compile(r"(an?|the) ")
 NEGATION = re.compile(
     r"(?:(?P<head>.+?),? )??"

@@ -156,3 +156,72 @@ def test_what_a_prompt_asks_for(prompt, asked):
         "no beard",
     ]
     assert Mentions(concepts)(prompt) == asked
+
+
+@pytest.mark.parametrize(
+    ("prompt", "is_asked"),
+    [
+        ("A woman in an orange dress", False),
+        ("a woman dressed in orange", False),
+        ("an orange and white cat", False),
+        ("a black and orange kite", False),
+        ("orange flowers, orange juice", False),
+        ("the car is orange", False),
+        ("an orange", True),
+        ("an orange on a table", True),
+        ("an orange sits on a table", True),
+        ("an orange and a pear", True),
+        ("two oranges", True),
+        ("an orange lying in the grass", True),
+        ("an orange to the left of a cow", True),
+    ],
+)
+def test_a_colour_is_no_thing(prompt, is_asked):
+    assert Mentions(["an orange"])(prompt) == ["an orange"] * is_asked
+
+
+def test_a_thing_that_only_names_another_is_not_asked_for():
+    assert Mentions(["a bus", "a dog"])("a dog at a bus stop") == ["a dog"]
+
+
+@pytest.mark.parametrize(
+    ("new", "slot"),
+    [
+        (node("ApplyInstantID", model=["4", 0], positive=["7", 0], negative=["6", 0]), 1),
+        (node("Efficient Loader", positive="a cat", negative=NEGATIVE), 1),
+        (node("InpaintModelConditioning", positive=["7", 0], negative=["6", 0]), 0),
+    ],
+)
+def test_a_node_that_passes_both_prompts_on(new, slot):
+    nodes = graph("a cat", 1) | {"new": new}
+    nodes["3"]["inputs"] |= {"positive": ["new", slot], "negative": ["new", slot + 1]}
+    assert parse_text(json.dumps(nodes), "a.png").prompt == "a cat"
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [
+        node("ComfySwitchNode", switch=["flag", 0], on_true=["6", 0], on_false=["7", 0]),
+        node("ImpactSwitch", select=2, input1=["6", 0], input2=["7", 0]),
+        node("Any Switch (rgthree)", any_02=["7", 0], any_03=["6", 0]),
+    ],
+)
+def test_a_switch_gives_the_branch_that_ran(switch):
+    nodes = changed(new=switch, flag=node("PrimitiveBoolean", value=False))
+    assert parse_text(json.dumps(nodes), "a.png").prompt == "a cat"
+
+
+def test_a_sweep_of_any_lora_or_of_flux_s_guidance_is_not_pooled():
+    def settings(first="a", strength=1.0, guidance=3.5):
+        nodes = changed(new=node("FluxGuidance", guidance=guidance, conditioning=["7", 0]))
+        nodes["a"] = node("LoraLoader", lora_name=f"{first}.safetensors", strength_model=strength, model=["4", 0])
+        nodes["b"] = node("LoraLoader", lora_name="last.safetensors", strength_model=1, model=["a", 0])
+        nodes["3"]["inputs"] |= {"model": ["b", 0], "cfg": 1.0}
+        return parse_text(json.dumps(nodes), "a.png").settings
+
+    assert [settings(**x)["lora"] for x in ({}, {"first": "b"}, {"strength": 0.5})] == [
+        "a + last", "b + last", "a:0.5 + last"
+    ]  # fmt: skip
+    assert [settings(guidance=x)["guidance"] for x in (2.0, 3.5)] == ["2", "3.5"]
+    forge = "a cat\nSteps: 20, CFG scale: 1, Distilled CFG Scale: 3.5"
+    assert parse_text(forge, "a.png").settings["guidance"] == "3.5"

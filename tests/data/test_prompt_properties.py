@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ecdm_jax.data.mentions import Mentions
-from ecdm_jax.data.pictures.metadata.embedded import KEYS, parse_text
+from ecdm_jax.data.pictures.metadata.embedded import parse_text
 
 CONCEPTS = ["a hat", "a dog", "a red scarf", "an umbrella"]
 SOME_CONCEPTS = st.lists(st.sampled_from(CONCEPTS), unique=True)
@@ -26,9 +26,9 @@ def test_a_web_ui_s_record_gives_its_prompt_and_seed(prompt, negative, seed):
     assert found.seed == seed
 
 
-@given(text=st.text('{}": a\0\n\u202e', max_size=20) | JSON.map(json.dumps), key=st.sampled_from(KEYS))
-def test_any_record_gives_a_printable_prompt_or_none(text, key):
-    prompt = parse_text(text, "a.png", key).prompt
+@given(text=st.text('{}": a\0\n\u202e', max_size=20) | JSON.map(json.dumps))
+def test_any_record_gives_a_printable_prompt_or_none(text):
+    prompt = parse_text(text, "a.png").prompt
     assert prompt is None or prompt.isprintable()
 
 

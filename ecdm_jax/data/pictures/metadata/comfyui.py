@@ -1,112 +1,150 @@
-"""ComfyUI's graph. The prompt is the text that reaches the positive input of the sampler that drew the saved image.
+"""ComfyUI's record. The prompt is the text that reaches the positive input of the sampler that drew the saved image."""
 
-The graph is {id: {"class_type": ..., "inputs": {name: a value, or a link [id, output]}}}.
-"""
-
-from collections.abc import Iterable
+import re
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from ecdm_jax.data.pictures.metadata.record import MAX_PROMPT, Metadata, Unclear, setting_name
+from ecdm_jax.data.pictures.metadata.comfyui_graph import COMPUTES, Graph, is_link
+from ecdm_jax.data.pictures.metadata.record import DISTILLED, MAX_PROMPT, Metadata, Unclear, lora_list, setting_name
 
-MOST_NODES, MOST_LINKS = 2_000, 200  # in a graph, and on the way to its prompt
+MOST_LINKS = 200  # on the way to the prompt
+POSITIVE = ("guider", "positive", "conditioning", "cond1", "pipe", "basic_pipe")  # a sampler's ways to its prompt
+CONDITIONING = re.compile(r"positive|negative|(neg_)?conditioning.*|cond[12]")
 ENCODED = ("text", "text_g", "text_l", "t5xxl", "clip_g", "clip_l", "prompt")  # the inputs of text encoders
-SETTINGS = ("seed", "steps", "guidance", "sampler", "scheduler", "denoise", "model", "lora")
+SETTINGS = ("seed", "steps", "guidance", "sampler", "scheduler", "denoise", "model")
+LORA_NAME = re.compile(r"lora_?(\d*)(?:_?name)?_?(\d*)")
+LORA_STRENGTHS = (  # {} is the number of a LoRA in a node that loads several
+    "strength_model", "strength", "lora_model_strength", "lora{}_model_strength", "strength_{}", "model_weight_{}",
+    "lora_wt_{}",
+)  # fmt: skip
 
 
 def parse(nodes: dict[str, Any], file_name: str) -> Metadata:
-    if len(nodes) > MOST_NODES:
-        raise Unclear(f"its ComfyUI graph is over the limit of {MOST_NODES:,} nodes")
-    graph = _Graph(nodes)
-    if not (samplers := graph.first_samplers(file_name)):
+    graph = Graph(nodes)
+    if not (samplers := _first_samplers(graph, file_name)):
         raise Unclear("its ComfyUI graph has no sampler that is known")
-    settings = graph.settings(samplers[0])
+    settings, tracer = _settings(graph, samplers[0]) if len(samplers) == 1 else {}, _Tracer(graph)
     try:
-        prompts = {", ".join(dict.fromkeys(filter(None, graph.positive(sampler)))) for sampler in samplers}
+        prompts = {", ".join(dict.fromkeys(filter(None, tracer.positive(sampler)))) for sampler in samplers}
         if len(prompts) > 1:
             raise Unclear("its ComfyUI graph draws from several")
+        if not any(prompts):
+            raise Unclear("its ComfyUI graph draws from no text")
     except Unclear as problem:
-        return Metadata(problem=str(problem)).over(Metadata.of(None, settings if len(samplers) == 1 else {}))
-    return Metadata.of(prompts.pop(), settings if len(samplers) == 1 else {})
+        return Metadata(problem=str(problem)).over(Metadata.of(None, settings))
+    return Metadata.of(prompts.pop(), settings)
 
 
-def _is_link(value: Any) -> bool:
-    return isinstance(value, list) and len(value) == 2 and isinstance(value[1], int)
+def _first_samplers(graph: Graph, file_name: str) -> list[str]:
+    """Those on the way to the saved image that follow no other. A later one only refines or upscales."""
+
+    def is_sampler(key: str) -> bool:
+        inputs = graph.inputs[key]
+        has_prompt = any(is_link(inputs.get(name)) for name in POSITIVE)
+        return has_prompt and ("latent_image" in inputs or "steps" in inputs) and key not in savers
+
+    def prefix(saver: str) -> str:
+        """A saver names its files PREFIX_00001_.png."""
+        return PurePosixPath(str(graph.inputs[saver].get("filename_prefix"))).name
+
+    savers = [key for key, inputs in graph.inputs.items() if "images" in inputs and "Save" in graph.kinds[key]]
+    named = [key for key in savers if file_name.rsplit("_", 2)[0] == prefix(key)]
+    samplers = list(filter(is_sampler, graph.upstream(named or savers or graph.inputs)))
+    return [key for key in samplers if not any(map(is_sampler, graph.upstream([key])[1:]))]
 
 
-class _Graph:
-    def __init__(self, nodes: dict[str, Any]) -> None:
-        self.kinds = {key: str(node.get("class_type")) for key, node in nodes.items()}
-        self.inputs: dict[str, dict[str, Any]] = {key: node.get("inputs", {}) for key, node in nodes.items()}
-        self._visits = 0
+def _settings(graph: Graph, sampler: str) -> dict[str, Any]:
+    """Each from the nearest node that states it. An input that is named `guidance` is FLUX's, and not the CFG scale."""
+    feeding = [graph.inputs[key] for key in graph.upstream([sampler])]
+    stated = {
+        DISTILLED if name == "guidance" else setting_name(name): value
+        for inputs in reversed(feeding)
+        for name, value in inputs.items()
+        if not is_link(value)
+    }
+    positive = [value for name, value in graph.inputs[sampler].items() if name in POSITIVE and is_link(value)]
+    for key in reversed(graph.upstream(str(link[0]) for link in positive if str(link[0]) in graph.inputs)):
+        if isinstance(guidance := graph.inputs[key].get("guidance"), int | float):  # the negative may have its own
+            stated[DISTILLED] = guidance
+    loras = lora_list(lora for inputs in feeding for lora in _loras(inputs))
+    return {name: value for name, value in stated.items() if name in (*SETTINGS, DISTILLED)} | {"lora": loras}
 
-    def first_samplers(self, file_name: str) -> list[str]:
-        """Those on the way to the saved image that follow no other. A later one only refines or upscales."""
-        savers = [key for key, inputs in self.inputs.items() if "images" in inputs and "Save" in self.kinds[key]]
-        named = [key for key in savers if file_name.rsplit("_", 2)[0] == self._prefix(key)]
-        samplers = [key for key in self.upstream(named or savers or self.inputs) if self._is_sampler(key)]
-        return [key for key in samplers if not any(map(self._is_sampler, self.upstream([key])[1:]))]
 
-    def upstream(self, start: Iterable[str]) -> list[str]:
-        """These nodes and all that feed them, nearest first."""
-        order = list(start)
-        seen = set(order)
-        for key in order:
-            sources = dict.fromkeys(str(x[0]) for x in self.inputs[key].values() if _is_link(x))
-            order += [source for source in sources if source not in seen and source in self.inputs]
-            seen.update(sources)
-        return order
+def _loras(inputs: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+    """The name and the strength of each that a node has turned on."""
+    for name, value in inputs.items():
+        if not (found := LORA_NAME.fullmatch(name)) or is_link(value):
+            continue
+        number = found[1] or found[2]
+        if isinstance(value, dict):
+            if value.get("on"):
+                yield value.get("lora"), value.get("strength")
+        elif inputs.get(f"switch_{number}") != "Off" and int(number or 0) <= inputs.get("lora_count", MOST_LINKS):
+            strengths = (inputs.get(each.format(number)) for each in LORA_STRENGTHS)
+            yield value, next((each for each in strengths if each is not None), 1)
 
-    def settings(self, sampler: str) -> dict[str, Any]:
-        """Each from the nearest node that states it."""
-        stated = [pair for key in reversed(self.upstream([sampler])) for pair in self.inputs[key].items()]
-        return {setting_name(name): x for name, x in stated if setting_name(name) in SETTINGS and not _is_link(x)}
 
-    def positive(self, sampler: str) -> list[str]:
-        inputs = self.inputs[sampler]
-        if "guider" in inputs:
-            guider, inputs = self._follow(inputs["guider"])
-            if not (name := next((x for x in ("positive", "conditioning", "cond1") if x in inputs), None)):
-                raise self._lost_at(guider)
-            return self._conditioning(inputs[name])
-        return self._conditioning(inputs["positive"])
+class _Tracer:
+    """Follows links back to the texts."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self._visits = graph, 0
+
+    def positive(self, key: str) -> list[str]:
+        """Of a sampler, a guider or a pipe."""
+        inputs = self.graph.inputs[key]
+        if not (name := next(filter(inputs.__contains__, POSITIVE), None)):
+            raise self._lost_at(key)
+        if name in ("guider", "pipe", "basic_pipe"):
+            return self.positive(self._follow(inputs[name])[0])
+        return self._conditioning(inputs[name])
 
     def _conditioning(self, link: Any) -> list[str]:
+        if isinstance(link, str):  # a loader that encodes the prompts too
+            return [self._text(link)]
         key, inputs = self._follow(link)
-        if self.kinds[key] == "ConditioningZeroOut":
+        kind = self.graph.kinds[key]
+        if kind == "ConditioningZeroOut":
             return []
-        if _is_link(inputs.get("positive")) and _is_link(inputs.get("negative")) and link[1] in (0, 1):
-            return self._conditioning(inputs["negative" if link[1] else "positive"])  # a ControlNet passes both on
-        if "TextEncode" in self.kinds[key] and (texts := [inputs[name] for name in ENCODED if name in inputs]):
-            return [self._text(text) for text in texts]
-        if not (links := [x for name, x in inputs.items() if name.startswith("conditioning") and _is_link(x)]):
+        if COMPUTES.search(kind):
             raise self._lost_at(key)
-        return [text for each in links for text in self._conditioning(each)]
+        if "positive" in inputs or "positive_prompt" in inputs:
+            return self._conditioning(self._side(key, link[1]))
+        if links := [x for name, x in inputs.items() if name.startswith("conditioning") and is_link(x)]:
+            return [text for each in links for text in self._conditioning(each)]
+        if texts := [inputs[name] for name in ENCODED if name in inputs]:
+            return [self._text(text) for text in texts]
+        raise self._lost_at(key)
+
+    def _side(self, key: str, output: int) -> Any:
+        """A ControlNet puts out the positive and then the negative. InstantID puts out a model before them."""
+        inputs, uses = self.graph.inputs[key], self.graph.uses(key)
+        used = {slot for slot, name in uses if CONDITIONING.fullmatch(name)}
+        first = min(used) if len(used) > 1 else int("model" in inputs or (0, "model") in uses)
+        side = {0: "positive", 1: "negative"}.get(output - first)
+        if (value := inputs.get(str(side), inputs.get(f"{side}_prompt"))) is None:
+            raise self._lost_at(key)
+        return value
 
     def _text(self, value: Any) -> str:
         if isinstance(value, str):
             return value[: MAX_PROMPT + 1].strip()
         key, inputs = self._follow(value)
-        if self.kinds[key] == "StringConcatenate":
-            joined = inputs["delimiter"].join(self._text(inputs[name]) for name in ("string_a", "string_b"))
-            return self._text(joined)
-        if len(inputs) == 1 and isinstance(text := inputs.get("value", inputs.get("text", inputs.get("string"))), str):
-            return self._text(text)
+        kind = self.graph.kinds[key]
+        if kind in ("StringConcatenate", "Text Concatenate"):
+            parts = [self._text(inputs[name]) for name in sorted(inputs) if re.fullmatch(r"(string|text)_\w", name)]
+            return self._text(inputs["delimiter"].join(filter(None, parts)))
+        if kind == "StringFunction|pysssss" and inputs["action"] == "append":
+            parts = [self._text(inputs.get(name, "")) for name in ("text_a", "text_b", "text_c")]
+            return self._text((", " if inputs["tidy_tags"] == "yes" else "").join(filter(None, parts)))
         raise self._lost_at(key)  # it makes its text while the graph runs
 
     def _follow(self, link: Any) -> tuple[str, dict[str, Any]]:
         self._visits += 1
-        if not _is_link(link) or str(link[0]) not in self.inputs or self._visits > MOST_LINKS:
+        if not is_link(link) or str(link[0]) not in self.graph.inputs or self._visits > MOST_LINKS:
             raise Unclear("its ComfyUI graph cannot be followed")
-        return str(link[0]), self.inputs[str(link[0])]
+        return str(link[0]), self.graph.inputs[str(link[0])]
 
     def _lost_at(self, key: str) -> Unclear:
-        return Unclear(f"its ComfyUI graph cannot be followed through the node {self.kinds[key][:60]!r}")
-
-    def _is_sampler(self, key: str) -> bool:
-        inputs = self.inputs[key]
-        return "latent_image" in inputs and ("positive" in inputs or "guider" in inputs)
-
-    def _prefix(self, saver: str) -> str:
-        """A saver names its files PREFIX_00001_.png."""
-        return PurePosixPath(str(self.inputs[saver].get("filename_prefix"))).name
+        return Unclear(f"its ComfyUI graph cannot be followed through the node {self.graph.kinds[key][:60]!r}")

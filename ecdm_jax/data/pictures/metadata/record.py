@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -10,9 +10,12 @@ from ecdm_jax.concepts import fold
 
 MAX_PROMPT, MAX_VALUE, MAX_SETTINGS = 20_000, 500, 64  # characters, characters, and settings of one image
 PROMPT_NAMES = ("prompt", "positive prompt", "prompts", "text", "caption")
+DISTILLED = "distilled guidance"  # FLUX's, which the model takes as an input. Its CFG scale is usually 1
 SYNONYMS = {
-    **dict.fromkeys(("cfg", "cfg scale", "guidance scale"), "guidance"),
-    **dict.fromkeys(("model name", "base model", "checkpoint", "ckpt name", "unet name"), "model"),
+    **dict.fromkeys(("cfg", "cfg scale", "cfgscale", "guidance scale"), "guidance"),
+    **dict.fromkeys(("distilled cfg scale", "fluxguidancescale"), DISTILLED),
+    **dict.fromkeys(("model name", "base model", "base model name", "checkpoint", "ckpt name", "unet name"), "model"),
+    **dict.fromkeys(("stable diffusion model", "use stable diffusion model"), "model"),
     "noise seed": "seed",
     "num inference steps": "steps",
     "sampler name": "sampler",
@@ -36,14 +39,19 @@ class Metadata:
         plain = {setting_name(name): x for name, x in settings.items() if isinstance(x, str | int | float)}
         values = {name: _value(name, str(x)) for name, x in plain.items() if name not in PROMPT_NAMES}
         kept = dict([(name, x) for name, x in values.items() if x][:MAX_SETTINGS])
+        if DISTILLED in kept:
+            scale = kept.get("guidance", "1")
+            kept["guidance"] = kept[DISTILLED] if scale == "1" else f"{kept[DISTILLED]} with CFG {scale}"
         if len(prompt or "") > MAX_PROMPT:
             return cls(None, kept, f"it is over the limit of {MAX_PROMPT:,} characters")
         return cls(_printable(prompt or "") or None, kept)
 
     def over(self, other: "Metadata") -> "Metadata":
         """This record, with its gaps filled from `other`."""
-        prompt = self.prompt or other.prompt
-        return Metadata(prompt, other.settings | self.settings, None if prompt else self.problem or other.problem)
+        prompt, settings = self.prompt or other.prompt, other.settings | self.settings
+        if DISTILLED in other.settings and settings["guidance"] == "1":
+            settings["guidance"] = other.settings["guidance"]
+        return Metadata(prompt, settings, None if prompt else self.problem or other.problem)
 
     @property
     def seed(self) -> int | None:
@@ -56,12 +64,19 @@ def setting_name(name: str) -> str:
     return SYNONYMS.get(folded, folded)
 
 
+def lora_list(loras: Iterable[tuple[Any, Any]]) -> str:
+    """All of an image's LoRAs as one setting, from their names and strengths: "detail + style:0.5"."""
+    named = [(_value("lora", name), _value("", str(x))) for name, x in loras if isinstance(name, str)]
+    used = {name if x in ("", "1") else f"{name}:{x}" for name, x in named if name not in ("", "None") and x != "0"}
+    return " + ".join(sorted(used))
+
+
 def _value(name: str, text: str) -> str:
     """7.0 is 7, and "sd15\\dreamy.safetensors" is "dreamy"."""
     text = _printable(text) if len(text) <= MAX_VALUE else ""
-    if name in ("model", "lora") and re.search(r"\.(safetensors|ckpt|gguf|sft|pt)$", text):
-        return PureWindowsPath(text).stem
-    return text.rstrip("0").rstrip(".") if re.fullmatch(r"\d+\.\d+", text) and name != "model" else text
+    if name in ("model", "lora"):
+        return PureWindowsPath(text).stem if re.search(r"\.(safetensors|ckpt|gguf|sft|pt)$", text) else text
+    return f"{float(text):.12g}" if re.fullmatch(r"-?\d{1,9}\.\d+", text) else text
 
 
 def _printable(text: str) -> str:
