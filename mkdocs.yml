@@ -27,6 +27,7 @@ nav:
       - api.md
       - glossary.md
   - Background:
+      - paper.md
       - method.md
       - results.md
       - performance.md

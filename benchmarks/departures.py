@@ -30,7 +30,7 @@ MAPPING_SIDE = ("negatives", "mapping_network", "use_groups")
 def labels_only(params: Any, frozen: Any, batch: Batch, key: jax.Array) -> tuple[jax.Array, dict]:
     """The mapping energy needs no UNet, so its variants are trained alone."""
     rows = batch.labels
-    return mapping_loss(frozen[0].replace(params=params), rows.classes, rows.labels, rows.keys(key)), {}
+    return mapping_loss(frozen.model.replace(params=params), rows.classes, rows.labels, rows.keys(key)), {}
 
 
 def trained_variant(setup: Setup, name: str, config: Config, loss: Any) -> LoadedRun:

@@ -15,17 +15,18 @@ from setups import Setup
 from ecdm_jax.data.pictures.images import to_image, to_values
 from ecdm_jax.evaluation.edits import Relations, edit_outcomes, edited_by_prompt
 
+BLOB = 0.4  # the identity under which a subject is lost
 EACH, POOL = 8, 200  # edits of an attribute in each direction; test pictures to choose them from
 
 
 class Edits:
     """Only of test pictures in which the judge reads the attribute rightly."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, seed: int = 0) -> None:
         self.setup, self.judge, self.relations = setup, EditJudge(setup), Relations.of(setup.data)
-        rows, self.names = setup.data.rows("test")[:POOL], setup.data.vocabulary.concepts
+        rows, self.names = np.roll(setup.data.rows("test"), -seed * POOL)[:POOL], setup.data.vocabulary.concepts
         pool = setup.images_at_run_size(rows)
-        labels, rng = setup.data.labels.values[rows] > 0.5, np.random.default_rng(0)
+        labels, rng = setup.data.labels.values[rows] > 0.5, np.random.default_rng(seed)
         scores, embeddings = self.judge(pool)
         right = (scores > 0.5) == labels
         report(
@@ -59,7 +60,15 @@ class Edits:
         results = model.intervene(self.pictures, settings=self.wishes)
         seconds, made = time.perf_counter() - start, [result.image for result in results]
         takes, said = self.score("default", made, seconds=seconds), np.array([x.succeeded for x in results])
-        report("succeeded, against the judge", agrees=(said == takes).mean(), always_yes=takes.mean(), said=said.mean())
+        report(
+            "succeeded, against the judge",
+            said=said.mean(),
+            precision=takes[said].mean(),
+            recall=said[takes > 0].mean(),
+            precision_of_always_yes=takes.mean(),
+        )
+        is_blob = (self.judge(made)[1] * self.embeddings).sum(1) < BLOB
+        report("edits that have lost their subject", count=is_blob.sum(), called_successes=said[is_blob].sum())
 
     def baselines(self) -> None:
         trained, model = self.setup.trained, self.setup.model
@@ -84,8 +93,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("setup")
     parser.add_argument("--baselines", action="store_true")
+    parser.add_argument("--seed", type=int, default=0, help="the thresholds of succeeded were chosen on seed 0")
     arguments = parser.parse_args()
-    edits = Edits(Setup(arguments.setup))
+    edits = Edits(Setup(arguments.setup), arguments.seed)
     edits.default()
     if arguments.baselines:
         edits.baselines()

@@ -1,10 +1,11 @@
-"""Pictures a second through each encoder, beside PyTorch transformers in eager mode, on any one device.
+"""Pictures a second through each encoder, beside PyTorch transformers in eager mode and, on a CPU, ONNX Runtime.
 
-Both sides have the same weights, pixels and precision. They are warmed up, and then take turns. The weights are random,
-at the default models' sizes, so nothing is downloaded.
+All sides have the same weights, pixels and precision. They are warmed up, and then take turns. The weights are random,
+at the default models' sizes, so nothing is downloaded. ONNX Runtime is left out without: pip install onnx onnxruntime
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import time
@@ -42,14 +43,35 @@ def random_model(name: str) -> Path:
     return cached("benchmarks", f"random-{name}", write)
 
 
-def pytorch(name: str, precision: str) -> Callable[[np.ndarray], np.ndarray]:
+def tower_of(name: str, precision: str) -> Any:
     model: Any = MODELS[name][0].from_pretrained(random_model(name), dtype=getattr(torch, precision))
-    tower = (model.vision_model if isinstance(model, SiglipModel) else model).to(DEVICE)
+    return (model.vision_model if isinstance(model, SiglipModel) else model).to(DEVICE)
+
+
+def onnx_runtime(name: str, example: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Exported for this very shape, with all of its graph optimisations."""
+    import onnxruntime
+
+    def values(pixels: np.ndarray) -> np.ndarray:
+        return pixels.transpose(0, 3, 1, 2) / np.float32(127.5) - 1
+
+    def export(path: Path) -> None:
+        inputs = (torch.from_numpy(values(example)),)
+        torch.onnx.export(tower_of(name, "float32"), inputs, str(path), input_names=["pixels"], dynamo=False)
+
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or its threads would slow the next side
+    session = onnxruntime.InferenceSession(cached("benchmarks", f"{name}-{len(example)}.onnx", export), options)
+    return lambda pixels: session.run(None, {"pixels": values(pixels)})[1]
+
+
+def pytorch(name: str, precision: str) -> Callable[[np.ndarray], np.ndarray]:
+    tower = tower_of(name, precision)
 
     @torch.inference_mode()
     def embed(pixels: np.ndarray) -> np.ndarray:
         values = torch.from_numpy(pixels).to(DEVICE).permute(0, 3, 1, 2) / 127.5 - 1
-        return tower(values.to(model.dtype)).pooler_output.float().cpu().numpy()
+        return tower(values.to(getattr(torch, precision))).pooler_output.float().cpu().numpy()
 
     return embed
 
@@ -60,9 +82,11 @@ def compare(name: str, precision: str, turns: int) -> None:
     pixels = np.random.default_rng(0).integers(
         256, size=(encoder.batch_size, encoder.side, encoder.side, 3), dtype="u1"
     )
-    ours, theirs = (embed(pixels) for embed in sides.values())
-    if not (gap := np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)) < TOLERANCE[precision]:
-        raise SystemExit(f"{name}: the two sides differ by {gap:.2g}")
+    if (DEVICE, precision) == ("cpu", "float32") and importlib.util.find_spec("onnxruntime"):
+        sides["onnx_runtime"] = onnx_runtime(name, pixels)
+    ours, *others = (embed(pixels) for embed in sides.values())
+    if not (gap := max(np.linalg.norm(ours - x) / np.linalg.norm(x) for x in others)) < TOLERANCE[precision]:
+        raise SystemExit(f"{name}: the sides differ by {gap:.2g}")
 
     def timed(embed: Callable[[np.ndarray], np.ndarray]) -> float:
         start = time.perf_counter()
@@ -76,7 +100,7 @@ def compare(name: str, precision: str, turns: int) -> None:
         precision=precision,
         batch=len(pixels),
         pictures_a_second=dict(zip(sides, len(pixels) / seconds, strict=True)),
-        speed_up=seconds[1] / seconds[0],
+        speed_up=seconds[1:].min() / seconds[0],
         relative_difference=gap,
     )
 
@@ -84,7 +108,8 @@ def compare(name: str, precision: str, turns: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--precisions", nargs="+", default=list(TOLERANCE))
     arguments = parser.parse_args()
     for model in MODELS:
-        for dtype in TOLERANCE:
+        for dtype in arguments.precisions:
             compare(model, dtype, arguments.turns)

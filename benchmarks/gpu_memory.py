@@ -23,15 +23,15 @@ from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.backbone.vae import VAE
 from ecdm_jax.concepts import Labels, Vocabulary
 from ecdm_jax.config import Method, Optimiser, RepairConfig
-from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.denoiser import Diffusion, predicted_noise
 from ecdm_jax.diffusion.sampler import sample_latents
 from ecdm_jax.diffusion.schedule import Schedule
+from ecdm_jax.energy.energies import Energies
 from ecdm_jax.energy.features import Grid, energy_slopes, linearise
 from ecdm_jax.energy.model import ConceptModel, Constants
 from ecdm_jax.repair import lora
 from ecdm_jax.runtime import devices
-from ecdm_jax.tasks.editing.editor import edit_latents
-from ecdm_jax.tasks.impute import inpaint_latents
+from ecdm_jax.tasks.impute import filling_noise
 from ecdm_jax.training.batches import Rows
 from ecdm_jax.training.ecdm import Batch, total_loss
 from ecdm_jax.training.pieces import fitted_pieces, state_bytes
@@ -109,19 +109,20 @@ class Programs:
 
     def intervene(self) -> Any:
         count = self.backbone.batch_size(self.size)
-        told, how = self.conditioning(count), self._editing(count)
-        arguments = self.diffusion(), shaped(count, *self.latent), told, told, *how, 0.25, 0
-        return jax.jit(edit_latents), arguments, 2 * count * self.footprint.forward, (count, False)
+        arguments = (
+            self.diffusion(),
+            shaped(count, *self.latent),
+            shaped(count, dtype=np.int32),
+            self.conditioning(count),
+        )
+        return jax.jit(predicted_noise), arguments, count * self.footprint.forward, (count, False)
 
     def impute(self) -> Any:
         count, checkpointing = plan = self.backbone.plan(self.size, 2)
-        told = self.conditioning(count), self.conditioning(1)
-        arguments = self.diffusion(checkpointing), shaped(count, *self.latent), *told, *self._editing(count)
-        return jax.jit(inpaint_latents), arguments, 2 * count * self.backward(checkpointing), plan
-
-    def _editing(self, count: int) -> tuple[Any, ...]:
-        numbers = shaped(count, dtype=np.int32)
-        return self.timesteps, 0, numbers, numbers, shaped(1, *self.latent[:2], 1), 3.0
+        told, latents = (self.conditioning(count), self.conditioning(1)), shaped(count, *self.latent)
+        region = shaped(count, *self.latent[:2], 1)
+        arguments = self.diffusion(checkpointing), *told, 3.0, latents, shaped(dtype=np.int32), latents, region
+        return jax.jit(filling_noise), arguments, 2 * count * self.backward(checkpointing), plan
 
     def train(self) -> Any:
         def batch(pieces: int) -> Batch:
@@ -135,7 +136,10 @@ class Programs:
 
             return Batch(rows(BATCH, True), rows(128, False))
 
-        params, frozen = self.model.params, lambda diffusion: (self.model.replace(params=None), diffusion)
+        def frozen(diffusion: Diffusion) -> Energies:
+            return Energies.of(self.model.replace(params=None), diffusion, Vocabulary(()))
+
+        params = self.model.params
         return self._training(total_loss, params, frozen, batch, state_bytes(params))
 
     def repair(self) -> Any:

@@ -17,7 +17,7 @@ def measure(arguments: argparse.Namespace, model: str) -> dict[str, Any]:
     import numpy as np
 
     from ecdm_jax.backbone.model import Backbone
-    from ecdm_jax.config import RepairConfig, Sampling
+    from ecdm_jax.config import RepairConfig
     from ecdm_jax.config.training import Budget
     from ecdm_jax.diffusion.denoiser import Diffusion
     from ecdm_jax.diffusion.paths import PathSampler
@@ -31,7 +31,9 @@ def measure(arguments: argparse.Namespace, model: str) -> dict[str, Any]:
 
     backbone, size = Backbone(model), (arguments.size, arguments.size)
     config = RepairConfig(steps=arguments.steps, batch_size=arguments.batch)
-    sampler = PathSampler(Sampler(backbone, Sampling(), size, min(arguments.count, backbone.batch_size(size)), 0))
+    sampler = PathSampler(
+        Sampler(backbone, backbone.usual_sampling, size, min(arguments.count, backbone.batch_size(size)), 0)
+    )
     prompts = "a bird", "a bird with a hat", "a bird with a crest"
     for _ in range(2):  # the first compiles
         start = time.perf_counter()

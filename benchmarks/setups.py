@@ -57,7 +57,7 @@ class Setup:
         if self.name == "cub-from-words":
             folder, subject = str(cached("benchmarks", self.name, _write_cub)), "a photo of the bird {}"
             birds = Folder(path=folder, prompt_template=subject, concept=BIRD_WORDS, encoder=(SIGLIP,))
-            photos["calibration"] = Calibration(timesteps=4, probe_images=320, encoders=())
+            photos["calibration"] = Calibration(timesteps=4, probe_images=320, encoders=(SIGLIP,))
             return Config(data=birds, steps=1200, **photos)
         faces = Folder(path=str(cached("benchmarks", "faces", _write_faces)), prompt_template="a photo of the face {}")
         if self.name in ("faces-without-encoders", "faces-with-siglip"):  # DINOv2 is left to the judge of edits

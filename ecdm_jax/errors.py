@@ -18,6 +18,10 @@ class OutOfResources(InputError):
     """The memory or the disk gave out. The message says what to do. The input is sound, so the command exits 70."""
 
 
+class Occupied(InputError):
+    """A folder holds the results of other work."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one as a hint."""
     spellings = {option.casefold(): option for option in known}

@@ -12,18 +12,18 @@ expect.set_options(timeout=120_000)  # an action may compile first
 
 
 @contextlib.contextmanager
-def serving(model, vocabulary, **options):
+def serving(model, vocabulary, kept=None, **options):
     """In this process, which has compiled the model already."""
     from ecdm_jax.serve import page
     from ecdm_jax.serve.actions import Actions
     from ecdm_jax.serve.auditing import Auditing
+    from ecdm_jax.serve.kept import Kept
 
     with mock.patch.dict(os.environ), page.own_folder() as files:
-        blocks = page.build_page(
-            Auditing(files, files.root / "kept", model, **options), model and Actions(model, vocabulary, files)
-        )
+        kept = Kept(kept or files.root / "kept")
+        blocks = page.build_page(Auditing(files, kept, model, **options), model and Actions(model, vocabulary, files))
         try:
-            yield page.launch(blocks, None)
+            yield page.launch(blocks, kept, None)
         finally:
             blocks.close(verbose=False)
 
@@ -74,6 +74,15 @@ def download(page, button):
     with page.expect_download() as started:
         button.click()
     return started.value.suggested_filename, Path(started.value.path())
+
+
+def answer(page, button, count):
+    """The first checks of a concept."""
+    view = page.frame_locator("#checks iframe")
+    for done in range(1, count + 1):
+        with page.expect_response(re.compile("/answers")):
+            view.get_by_role("button", name=button).click()
+        expect(view.locator("#progress")).to_contain_text(f"{done} answered")
 
 
 def note(page, name):

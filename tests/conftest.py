@@ -10,6 +10,7 @@ if "ECDM_DEMO_RUN" not in os.environ:  # the end-to-end checks run as a user wou
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # toy models spend their time compiling
 _scratch = tempfile.TemporaryDirectory()
 os.environ.setdefault("ECDM_CACHE", _scratch.name)
+os.environ["XDG_STATE_HOME"] = f"{_scratch.name}/state"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{os.environ['ECDM_CACHE']}/jax")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", f"{_scratch.name}/hypothesis")

@@ -12,7 +12,7 @@ from pathlib import Path
 sys.path += ["tests", "tests/api"]
 
 import toy
-from test_stored_runs import answers
+from test_stored_runs import answers, backbone_of
 
 from ecdm_jax import train
 from ecdm_jax.config import Bottleneck, ECBMConfig, Folder
@@ -23,14 +23,11 @@ folder.mkdir(parents=True)
 with tempfile.TemporaryDirectory() as scratch:
     data = toy.write_data(Path(scratch), count=240)
     configs = {
-        "ecdm": replace(toy.config(toy.write_backbone(folder / "backbone", width=4), data), steps=60),
+        "ecdm": replace(toy.config(backbone_of(folder), data), steps=60),
         "ecbm": ECBMConfig(
             Folder(path=str(data), image_size=toy.SIZE), 60, backbone="builtin:small", method=Bottleneck(hidden=8)
         ),
     }
     for name, config in configs.items():
-        run = train(config, folder / name).folder
-        for path in (run / "run.json", *run.rglob("commit_success.txt")):  # these name this machine's folders
-            path.write_text(path.read_text().replace(f"{folder}/", "").replace(str(data.resolve()), "data"))
-        (folder / name / ".lock").unlink(missing_ok=True)
+        (train(config, folder / name).folder / ".lock").unlink(missing_ok=True)
 (folder / "answers.json").write_text(json.dumps(answers(folder)) + "\n")

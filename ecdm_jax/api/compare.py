@@ -16,8 +16,9 @@ from ecdm_jax.config import Model
 from ecdm_jax.config.auditing import CompareOptions
 from ecdm_jax.diffusion.sampler import Sampler
 from ecdm_jax.errors import InputError
+from ecdm_jax.report.comparisons import RESULTS
 from ecdm_jax.runtime import hosts
-from ecdm_jax.runtime.outputs import new_output_folder, shareable_path
+from ecdm_jax.runtime.outputs import new_output_folder, require_none_of, shareable_path
 from ecdm_jax.tasks.inspected import InspectedModel
 
 Given = str | Path | Model | Draw
@@ -100,6 +101,8 @@ def run_comparison(
     auditor: Auditor, candidates: Mapping[str, Auditable], options: CompareOptions, out: str | Path | None
 ) -> Comparison:
     folder = new_output_folder("compare") if out is None else Path(out)
+    if not any(folder.glob("*/*/readings")):
+        require_none_of([*RESULTS, "verify.csv"], folder)
     comparison = compare(auditor, candidates, options, folder)
     hosts.on_first(lambda: comparison.save(folder))
     return comparison

@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 import ecdm_jax.report.presenters  # noqa: F401 - registers how results are shown and saved
 from ecdm_jax.api.compare import Candidates, named_candidates, run_comparison
 from ecdm_jax.api.repair import run_repair
@@ -28,8 +31,9 @@ from ecdm_jax.config.jobs import (
 from ecdm_jax.config.loading import LoadOptions
 from ecdm_jax.config.options import changed
 from ecdm_jax.data.pictures.arrays import ArrayLike
-from ecdm_jax.data.pictures.images import Images, ImageSource, read_mask
+from ecdm_jax.data.pictures.images import Images, ImageSource, fit, read_image, read_mask, to_image, to_values
 from ecdm_jax.data.pictures.listing import list_images
+from ecdm_jax.energy.energies import Energies
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.results import Diagnosis, Interpretation, Result
 from ecdm_jax.repair.checks import require_same_spaces
@@ -73,7 +77,7 @@ class ECDM:
 
     @classmethod
     def load(cls, run: str | Path, **options: Any) -> "ECDM":
-        """Open the folder that `train` wrote, with `LoadOptions`. The backbone loads when a job first needs it."""
+        """Open "builtin:demo" or the folder that `train` wrote, with `LoadOptions`. The backbone loads when needed."""
         return cls(LoadedRun(run, LoadOptions(**options)))
 
     @property
@@ -85,6 +89,34 @@ class ECDM:
     def class_names(self) -> tuple[str, ...]:
         """The run's classes. Empty if its data had none."""
         return self._trained.vocabulary.classes
+
+    @property
+    def backbone_name(self) -> str:
+        """The hub id or the path of the Stable Diffusion model that it runs on."""
+        return self._trained.backbone_id
+
+    def prompt_of(self, class_name: str) -> str:
+        """The prompt that asks the backbone for a class."""
+        return self._trained.prior.instruction(class_name).text(self._trained.config.data.prompt_template)
+
+    def energies(self) -> Energies:
+        """The concept energy and the mapping energy, as a pytree that works under `jit`, `grad` and `vmap`."""
+        trained = self._trained
+        return Energies.of(trained.model, trained.generator.diffusion, trained.vocabulary)
+
+    def encode(self, images: Images) -> np.ndarray:
+        """The latents of the images' centres, at the training size: [batch, height, width, channels]."""
+        if not (listed := list_images(images)):
+            raise InputError("There are no images to encode.")
+        generator = self._trained.generator
+        return generator.backbone.encode(to_values(np.stack([fit(read_image(x), generator.size) for x in listed])))
+
+    def decode(self, latents: ArrayLike) -> list[Image.Image]:
+        """The image of each of a batch of latents."""
+        backbone, values = self._trained.backbone, np.asarray(latents, np.float32)
+        if values.ndim != 4 or not len(values) or values.shape[-1] != backbone.latent_shape((0, 0))[-1]:
+            raise InputError(f"The latents have the shape {values.shape}. Give a batch of them, as `encode` returns.")
+        return list(map(to_image, backbone.decode(values)))
 
     def concepts(self, class_name: str | None = None, **options: Any) -> Result:
         """How likely each concept is in a class, given any that are set: p(c | y). It takes `ConceptsOptions`."""
@@ -262,11 +294,7 @@ class ECDM:
         return document
 
     def export(self, folder: str | Path) -> None:
-        """Copy the run to a new folder, without the training images that it holds, so that it can be shared.
-
-        In the copy, `impute` does not use the visible part to choose concepts, and `audit(method="matching")` needs
-        `verify`. All else gives the same results.
-        """
+        """Copy the run to a new folder, without its log and labels, or the images and paths that an older one holds."""
         trained = self._trained
         export(trained.run, trained.fitted, lambda: trained.reader.unet_subspace, Path(folder))
 

@@ -206,7 +206,7 @@ class Reader:
     def _write(self, audit: Audit, out: Path) -> None:
         audits.write_audit(audit, out)
         if checks.can_be_taught(audit):
-            checks.advise(audit.samples, self.labelled_images, out)
+            checks.advise(audit.samples, self.labelled_images, out, checks.checked_concepts(audit))
 
     def _require_concepts(self) -> None:
         if not self.concept_names:

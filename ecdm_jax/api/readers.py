@@ -58,6 +58,10 @@ class Readers:
         """`folders` are those that will be read. The paths in the tables may start from them."""
         names = [fold(name) for name in self.vocabulary.concepts]
         is_whole = adherence and (not names or (len(names) == 1 and names[0] in WHOLE_PROMPT_COLUMNS))
+        if is_whole and self._labels:
+            raise InputError(
+                "`labels` are for concepts. For whole prompts, give your answers as checks, with `verify`."
+            )
         reader: PixelReader | ExternalReader
         if self._scores:
             if not folders:

@@ -1,8 +1,8 @@
 """The table of `--verify`: a person's answers for a random sample of an audit's images."""
 
 import dataclasses
+import difflib
 import logging
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,9 +18,8 @@ from ecdm_jax.audit.store import Store
 from ecdm_jax.audit.variety import rivals_of
 from ecdm_jax.concepts import Labels, Vocabulary, fold
 from ecdm_jax.data.datasets.label_tables import CHOSEN_AS, UNCERTAIN, LabelTable
-from ecdm_jax.data.phrases import bare
-from ecdm_jax.data.tables.columns import CROSSES, NO, TICKS, UNKNOWN, YES, matching_columns, read_concepts
-from ecdm_jax.data.tables.joining import IMAGE_COLUMNS
+from ecdm_jax.data.tables.columns import CROSSES, NO, OF_A_CONCEPT, TICKS, UNKNOWN, YES, labels_in
+from ecdm_jax.data.tables.joining import IMAGE_COLUMNS, FileNames, plain_name
 from ecdm_jax.data.tables.reading import Table, read_table
 from ecdm_jax.encoders.cache import content_key
 from ecdm_jax.errors import InputError, unknown_name
@@ -32,7 +31,8 @@ log = logging.getLogger(__name__)
 PICTURE_ID = "picture id"  # a column of verify.csv
 FROM_THE_TOP = "Answer the rows of this audit's verify.csv from the top, or use verify.html."
 TOO_UNLIKELY = 1e-5  # for a random sample
-ANSWERS = {"0", "1", "0.0", "1.0", *YES, *NO}
+ANSWERS = {"0", "1", "0.0", "1.0", *YES, *NO, *OF_A_CONCEPT}
+WITHDRAWN = -1  # the answer "?", which takes back an earlier one
 
 Answers = Float[np.ndarray, "pictures concepts"]
 
@@ -70,15 +70,16 @@ def merged(earlier: Sequence[Check], later: Sequence[Check], vocabulary: Vocabul
     """A later answer replaces an earlier one for the same image and concept, and a yes those for its rivals too."""
     answers = {(check.name, check.id): check.answers for check in earlier}
     for check in later:
-        excluded = {rival for name, yes in check.answers.items() if yes for rival in rivals_of(vocabulary, name)}
+        excluded = {rival for name, yes in check.answers.items() if yes == 1 for rival in rivals_of(vocabulary, name)}
         kept = {name: 0 if name in excluded else x for name, x in answers.get((check.name, check.id), {}).items()}
-        answers[check.name, check.id] = kept | check.answers
-    return [Check(name, picture_id, given) for (name, picture_id), given in answers.items()]
+        answers[check.name, check.id] = {name: x for name, x in (kept | check.answers).items() if x != WITHDRAWN}
+    return [Check(name, picture_id, given) for (name, picture_id), given in answers.items() if given]
 
 
 def added_to(earlier: Verified, later: Verified, vocabulary: Vocabulary) -> Verified:
     checks = merged(earlier.checks, later.checks, vocabulary)
-    if kept := sum(len(check.answers) for check in checks) - sum(len(check.answers) for check in later.checks):
+    given = sum(answer != WITHDRAWN for check in later.checks for answer in check.answers.values())
+    if kept := sum(len(check.answers) for check in checks) - given:
         log.info("The audit keeps %d earlier answer(s) that %s does not give.", kept, later.file)
     return dataclasses.replace(later, checks=checks, scores=earlier.scores | later.scores)
 
@@ -164,12 +165,14 @@ class CheckTable:
 
     def verified(self, places: Sequence[Place], expectations: Expectations) -> Verified:
         """The answers for these images, of which the audited ones come first. `expectations` are theirs."""
-        found, ids = self._find(places), self._picture_ids()
+        found = self._find(places, ids := self._picture_ids())
         checks: dict[str, Check] = {}
         for index in self.answered:
             place, name = found.get(index), self._name(index)
             if place is None or self._is_another_picture(place, name, ids.get(name)):
                 cause = f"{name!r} is not an image of this audit, so these are checks from another. {FROM_THE_TOP}"
+                if not place and name not in ids:
+                    cause = _why_not_found(name, places, are_others_found=bool(found))
                 error = self.table.error(index, self.image_column, cause)
                 raise error if place or name in ids else OtherPictures(str(error))
             given = {x: int(a) for x, a in zip(self.vocabulary.concepts, self.answers[index], strict=True) if a >= 0}
@@ -177,24 +180,26 @@ class CheckTable:
             if any(earlier.get(concept, answer) != answer for concept, answer in given.items()):
                 raise self.table.error(index, self.image_column, "an earlier row gives other answers for this image.")
             earlier |= given
+        for k, column in self.columns.items():
+            for index, place in found.items():
+                if self.table.columns[column][index] == "?":
+                    check = checks.setdefault(place.entry.name, Check(place.entry.name, place.entry.id, {}))
+                    check.answers.setdefault(self.vocabulary.concepts[k], WITHDRAWN)
         self._require_no_and_yes(found, places[0].plan, expectations)
         return Verified(shareable_path(self.table.path), list(checks.values()), notes=self.notes)
 
-    def split(self, prefixes: Sequence[str]) -> list["CheckTable | None"]:
-        """For each prefix, the answered rows whose image starts with it, and without it. None where there are none."""
-        by_prefix: dict[str, list[int]] = {prefix: [] for prefix in prefixes}
+    def by_folder(self) -> dict[str, "CheckTable"]:
+        """The answered rows, by the first folder of their image's name, and without it."""
+        rows: dict[str, list[int]] = {}
         for index in self.answered:
-            if not (prefix := next(filter(self._name(index).startswith, prefixes), None)):
-                cause = f"{self._name(index)!r} is not an image of these candidates. Use this comparison's verify.csv."
-                raise self.table.error(index, self.image_column, cause)
-            by_prefix[prefix].append(index)
+            rows.setdefault(self._name(index).partition("/")[0], []).append(index)
 
-        def part(prefix: str, rows: list[int]) -> CheckTable:
-            table = self.table.only(rows)
-            table.columns[self.image_column] = [self._name(row).removeprefix(prefix) for row in rows]
-            return dataclasses.replace(self, table=table, answers=self.answers[rows])
+        def part(own: list[int]) -> CheckTable:
+            table = self.table.only(own)
+            table.columns[self.image_column] = [self._name(row).partition("/")[2] for row in own]
+            return dataclasses.replace(self, table=table, answers=self.answers[own])
 
-        return [part(prefix, rows) if rows else None for prefix, rows in by_prefix.items()]
+        return {folder: part(own) for folder, own in rows.items()}
 
     def as_labels(self) -> tuple[Table, dict[Path, int], Labels]:
         """For images that are not the audit's: the rows that are answered, the row of each file, and their labels."""
@@ -205,15 +210,27 @@ class CheckTable:
     def _name(self, index: int) -> str:
         return self.table.columns[self.image_column][index].replace("\\", "/")
 
-    def _find(self, places: Sequence[Place]) -> dict[int, Place]:
-        """By row of the table. An image is named as in verify.csv, or by its path."""
-        by_name = {unicodedata.normalize("NFC", place.entry.name): place for place in places}
+    def _find(self, places: Sequence[Place], ids: dict[str, str]) -> dict[int, Place]:
+        """By row of the table. An image is named as in verify.csv, by its path, or as any table may name a file."""
+        by_name = {place.entry.name: place for place in places}
         by_path = {place.entry.path.resolve(): place for place in reversed(places) if place.entry.path}
-        found = {}
+        by_id = {(plain_name(place.entry.name), place.entry.id): place for place in places}
+        names = FileNames({name: place.entry.path or Path(name) for name, place in by_name.items()})
+        found, answered = {}, set(self.answered)
         for index in range(len(self.answers)):
             name = self._name(index)
-            if place := by_name.get(name) or by_path.get((self.table.path.parent / name).resolve()):
+            beside = (self.table.path.parent / name).resolve()
+            if place := by_id.get((plain_name(name), ids.get(name, ""))) or by_name.get(name) or by_path.get(beside):
                 found[index] = place
+                continue
+            fitting = [by_name[each] for each in names.fitting(name)]
+            if ids.get(name) or beside.is_file():
+                fitting = [each for each in fitting if not self._is_another_picture(each, name, ids.get(name))]
+            if len(fitting) == 1:
+                found[index] = fitting[0]
+            elif fitting and index in answered:
+                cause = f"{name!r} fits both {fitting[0].entry.name} and {fitting[1].entry.name}. Write its path."
+                raise self.table.error(index, self.image_column, cause)
         return found
 
     def _picture_ids(self) -> dict[str, str]:
@@ -267,6 +284,16 @@ class CheckTable:
         return any(concept in place.plan.concepts_of(group) for group in place.entry.groups)
 
 
+def _why_not_found(name: str, places: Sequence[Place], are_others_found: bool) -> str:
+    """`are_others_found` if other rows of the table name the audit's images."""
+    set_aside = {x.image: x.reason for plan in {x.plan.id: x.plan for x in places}.values() for x in plan.set_aside}
+    if fitting := FileNames({each: Path(each) for each in set_aside}).fitting(name):
+        return f"{name!r} was set aside ({set_aside[fitting[0]]}), so it counts in no rate. Remove its row."
+    (nearest,) = difflib.get_close_matches(name, [place.entry.name for place in places], n=1, cutoff=0)
+    cause = f"{name!r} is not an image of this audit. The nearest name is {nearest!r}."
+    return cause if are_others_found else f"{cause} These may be checks from another audit. {FROM_THE_TOP}"
+
+
 def _require_no_stray_answers(table: Table, unused: list[str], unanswered: list[str]) -> None:
     """A column of answers under an unknown name may be meant for a concept that has none."""
     for column in unused:
@@ -278,14 +305,10 @@ def _require_no_stray_answers(table: Table, unused: list[str], unanswered: list[
 
 
 def _answers_in(table: Table, column: str, vocabulary: Vocabulary) -> dict[int, np.ndarray]:
-    """By the index of the concept. A column of words, such as "crown", answers concepts such as "red crown"."""
+    """By the index of the concept."""
     aliases = {fold(alias): name for alias, name in vocabulary.aliases}
-    name = aliases.get(fold(column), column)
-    if not any(f" {bare(concept)}".endswith(f" {bare(name)}") for concept in vocabulary.concepts):
-        return {}
-    found, labels, _ = read_concepts(table._replace(columns={name: table.columns[column]}), [name], True, ())
-    answers = np.where(labels.known & (labels.values != 0.5), labels.values.round(), np.nan)
-    return {k: answers[:, j] for k, j in matching_columns(found, vocabulary).items()}
+    found = labels_in(table, column, vocabulary, aliases.get(fold(column)))
+    return {k: np.where(x.known & (x.values != 0.5), x.values.round(), np.nan)[:, 0] for k, x in found.items()}
 
 
 def doubts_about_sampling(readings: Readings, file: str | None, expectations: Expectations) -> list[str]:

@@ -11,20 +11,22 @@ import numpy as np
 
 from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.auditor import Auditable, Auditor, with_prompts_read
-from ecdm_jax.audit.checks import CheckTable
+from ecdm_jax.audit.checks import CheckTable, merged
 from ecdm_jax.audit.collecting import Collector
 from ecdm_jax.audit.comparison import Candidate, Comparison
 from ecdm_jax.audit.conclusion import conclude, verified_sides
-from ecdm_jax.audit.criteria import Criteria, Request
+from ecdm_jax.audit.criteria import Check, Criteria, Request
 from ecdm_jax.audit.functions import Function
 from ecdm_jax.audit.hypotheses import ROUND
 from ecdm_jax.audit.ranking import Look, Ranking, cells_of, goals_of, looks_up_to
 from ecdm_jax.audit.readings import Sides
+from ecdm_jax.audit.results import UNMEASURED
 from ecdm_jax.audit.rounds import MAX_COUNT
 from ecdm_jax.audit.run import criteria_of, read_waiting
 from ecdm_jax.audit.sameness import losses_of_variety, varieties
 from ecdm_jax.audit.sources import Sources
 from ecdm_jax.audit.store import Store
+from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.config.auditing import AuditOptions, CompareOptions
 from ecdm_jax.config.options import names_of
 from ecdm_jax.data.pictures.images import safe_name
@@ -55,6 +57,7 @@ def compare(auditor: Auditor, candidates: Mapping[str, Auditable], options: Comp
     request, plan = Request.of(options), entrants[0].sources.audited.plan
     tables = _tables_of_checks(request, entrants)
     criteria = [criteria_of(x.sources, request, x.store, table) for x, table in zip(entrants, tables, strict=True)]
+    criteria = _sharing_checks_of_reference(criteria, plan.vocabulary)
     if not (request.reference or criteria[0].expected.statements or any(group.expected for group in plan.groups)):
         raise InputError("Say what to rank by: the rates in `expect`, or `adherence` to the prompts.")
     looks = looks_up_to(round_size, max(map(len, plan.series.values()))) if plan.in_rounds else [Look(None, 1.0)]
@@ -93,8 +96,26 @@ def _entrant(
     if not isinstance(pictures, Function):
         plan = sources.audited.plan
         folder = out / AUDITS / f"{safe_name(plan.source.rpartition('/')[2])}-{plan.id[:6]}"
-    audited = dataclasses.replace(sources.audited, round_size=round_size)
+    audited = dataclasses.replace(sources.audited, round_size=round_size, checks=_earlier_checks(sources, folder))
     return Entrant(name, sources._replace(audited=audited), Store(folder))
+
+
+def _earlier_checks(sources: Sources, folder: Path) -> list[Check]:
+    """A candidate whose images have changed has a new folder. The answers for those that are the same still hold."""
+    plan, earlier = sources.audited.plan, map(Store, sorted(folder.parent.glob(f"{_stem(folder.name)}-??????")))
+    images = set() if plan.from_function else {(entry.name, entry.id) for entry in plan.entries}
+    stored = (each.load() for each in earlier if each.holds_audit and each.folder != folder)
+    return [check for each in stored for check in each.criteria.verified.checks if (check.name, check.id) in images]
+
+
+def _stem(folder_name: str) -> str:
+    return folder_name.rpartition("-")[0]
+
+
+def _sharing_checks_of_reference(criteria: Sequence[Criteria], vocabulary: Vocabulary) -> list[Criteria]:
+    shared = [check for each in criteria for check in each.verified.checks if check.name.startswith("reference/")]
+    verified = (dataclasses.replace(x.verified, checks=merged(x.verified.checks, shared, vocabulary)) for x in criteria)
+    return [dataclasses.replace(each, verified=own) for each, own in zip(criteria, verified, strict=True)]
 
 
 def _require_comparable(entrants: Sequence[Entrant]) -> None:
@@ -117,7 +138,16 @@ def _tables_of_checks(request: Request, entrants: Sequence[Entrant]) -> list[Che
     if not request.verify:
         return [None] * len(entrants)
     table = CheckTable.read(request.verify, entrants[0].sources.audited.plan.vocabulary)
-    return table.split([f"{each.store.folder.name}/" for each in entrants])
+    parts, folders = table.by_folder(), [each.store.folder.name for each in entrants]
+    for name in [name for name in parts if name not in folders]:  # its images have changed since, or it is left out
+        heirs = [folder for folder in folders if _stem(folder) == _stem(name)]
+        if len(heirs) == 1 and heirs[0] not in parts:
+            parts[heirs[0]] = parts.pop(name)
+    if not parts.keys() & set(folders):
+        raise InputError(f"{request.verify} has no check of these candidates. Answer this comparison's verify.html.")
+    if unused := sorted(parts.keys() - set(folders)):
+        log.warning("The checks of %s are not used, as they are of no candidate here.", ", ".join(unused))
+    return [parts.get(folder) for folder in folders]
 
 
 def _collect(entrants: Sequence[Entrant], criteria: Sequence[Criteria], looks: Sequence[Look]) -> list[Sides]:
@@ -155,12 +185,14 @@ def _ranking(sides: Sequence[Sides], criteria: Criteria) -> Ranking:
 
 def _ranked(entrants: Sequence[Entrant], audits: Sequence[Audit], looks: Sequence[Look]) -> Comparison:
     policy, ranking = audits[0].criteria.policy, _ranking([audit.sides for audit in audits], audits[0].criteria)
-    is_measured = not ranking.unmeasured(policy.trust_reader, policy.margin)
+    is_measured = ranking.is_measured(policy.trust_reader, policy.margin)
+    obstacles = [f"{x.name}: {why}" for n, x in enumerate(entrants) if (why := ranking.obstacle(n, policy.margin))]
+    reason = next(iter(obstacles), None if is_measured else UNMEASURED)
     only_scores = not is_measured and audits[0].readings.reader.records()[0].basis == "score"
-    behind = {} if only_scores else ranking.beaten(looks)
+    behind = {} if only_scores or obstacles else ranking.beaten(looks)
     candidates = []
     for place, (entrant, audit, variety) in enumerate(zip(entrants, audits, varieties(ranking), strict=True)):
-        score, is_worse = ranking.score(place), is_measured and place in behind
+        score, is_worse = ranking.score(place), not reason and place in behind
         if only_scores:
             score = score._replace(value=audit.as_asked[0].each if audit.as_asked else 0.0, low=0.0, high=1.0)
         candidates.append(
@@ -180,8 +212,8 @@ def _ranked(entrants: Sequence[Entrant], audits: Sequence[Audit], looks: Sequenc
             )
         )
     in_order = sorted(candidates, key=lambda each: (not each.best, each.suspected, -each.score))
-    status, notes = "ranked" if is_measured else "undecided", _notes(entrants, audits, ranking)
-    return Comparison(ranking=in_order, candidates=candidates, status=status, notes=notes, tests=ranking)
+    notes = obstacles[1:] + _notes(entrants, audits, ranking)
+    return Comparison(ranking=in_order, candidates=candidates, reason=reason, notes=notes, tests=ranking)
 
 
 def _notes(entrants: Sequence[Entrant], audits: Sequence[Audit], ranking: Ranking) -> list[str]:

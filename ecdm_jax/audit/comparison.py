@@ -49,15 +49,20 @@ class Comparison(Presentable):
     Attributes:
         ranking: The candidates, best first.
         candidates: The same, in the order in which they were given.
-        status: "ranked", or "undecided" where the reader's errors were never measured.
+        reason: Why there is no ranking, if there is none.
         notes: What the ranking leaves out, and how far it holds.
     """
 
     ranking: list[Candidate]
     candidates: list[Candidate] = field(repr=False)
-    status: str
+    reason: str | None
     notes: list[str]
     tests: Ranking = field(repr=False, compare=False)
+
+    @property
+    def status(self) -> str:
+        """Either "ranked" or "undecided"."""
+        return "undecided" if self.reason else "ranked"
 
     @property
     def best(self) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ecdm_jax.audit.changed_files import notes_on_files
 from ecdm_jax.audit.checks import CheckTable, added_to, doubts_about_sampling, only_random, places_of, with_checks
 from ecdm_jax.audit.criteria import Criteria, Verified
 from ecdm_jax.audit.decisions import decide
@@ -28,11 +29,14 @@ log = logging.getLogger(__name__)
 FEW_PROMPTS = 20
 
 
-def conclude(sides: Sides, criteria: Criteria, discovered: list[Discovery] | None = None) -> Stored:
-    """Estimate and decide."""
+def conclude(
+    sides: Sides, criteria: Criteria, discovered: list[Discovery] | None = None, on_files: Sequence[str] = ()
+) -> Stored:
+    """Estimate and decide. `on_files` are notes on images that have changed since they were read."""
     checked = verified_sides(sides, criteria)
     audited, expectations = checked.audited, expectations_of(checked, criteria)
     notes = [
+        *on_files,
         *_notes_of_plans(sides),
         *criteria.expected.notes,
         *criteria.verified.notes,
@@ -88,7 +92,8 @@ def decide_again(stored: Stored, options: CriteriaOptions) -> Stored:
         places = [place for side in sides.present for place in places_of(side.plan, side.pictures)]
         given = table.verified(places, expectations_of(sides, criteria))
         criteria = dataclasses.replace(criteria, verified=added_to(criteria.verified, given, table.vocabulary))
-    return conclude(sides, criteria, stored.discovered)
+    new_checks = [check for check in criteria.verified.checks if check not in stored.criteria.verified.checks]
+    return conclude(sides, criteria, stored.discovered, notes_on_files(sides, new_checks))
 
 
 def _notes_of_plans(sides: Sides) -> list[str]:

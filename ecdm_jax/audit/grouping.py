@@ -15,11 +15,12 @@ from ecdm_jax.data.pictures.samples import Samples
 from ecdm_jax.errors import InputError, unknown_name
 from ecdm_jax.readers.interface import WHOLE_PROMPTS
 from ecdm_jax.runtime.outputs import shareable_path
+from ecdm_jax.runtime.storage import digest
 
 PROMPT, FOLDER, NONE, SIZE = "prompt", "folder", "none", "size"
 SPELLINGS = dict.fromkeys(("sub folder", "subfolder", "directory"), FOLDER)
 NOT_CHOSEN = "not in a chosen class"
-FEW_WITHOUT_PROMPT = 0.1  # of the images. So few, such as a cover, are set aside. More are a class of their own
+FEW_WITHOUT_PROMPT = 0.1  # of the images. So few at the top, such as a cover, are set aside. Others form a class
 WHERE_PROMPTS_ARE = "Prompts are read from a prompts.csv, a .txt beside each image, or the images themselves."
 
 
@@ -41,9 +42,10 @@ def plan_samples(base: Plan, samples: Samples, selection: Selection) -> Plan:
     names = class_names(base, samples, key)
     lost = _classes_of_the_lost(samples, names, known) if key == FOLDER else {}
     is_guessed = selection.group_by is None and not known
-    keeps_classless = key in (FOLDER, NONE) or (
-        is_guessed and names.count(None) > max(FEW_WITHOUT_PROMPT * len(names), 1)
-    )
+    classless = [file.path for file, name in zip(samples.files, names, strict=True) if name is None]
+    are_strays = len(classless) <= max(FEW_WITHOUT_PROMPT * len(names), 1)
+    are_strays &= all(path.parent == samples.folder for path in classless)
+    keeps_classless = key in (FOLDER, NONE) or (is_guessed and not are_strays)
     usable = [name for name in names if name or keeps_classless]
     classes = [*dict.fromkeys([*usable, *filter(None, lost.values())])]
     wanted, set_aside, entries = _chosen(classes, selection.classes, known), [], []
@@ -96,13 +98,14 @@ def by_what_was_asked(plan: Plan) -> Plan:
     if not pairs:
         raise InputError(
             f"No prompt of {plan.source} names one of the concepts. The first is {min(asked)[:200]!r}. To test whole "
-            'prompts, give no concepts, or head their column of `scores` "adherence".'
+            'prompts, give no concepts, or head their column of `scores` "adherence" and name only that.'
         )
     places = {(group, concepts[k]): place for place, (group, k) in enumerate(sorted(pairs))}
     entries, set_aside = [], list(plan.set_aside)
     for entry in plan.entries:
         if groups := [places[entry.group, name] for name in asked.get(entry.prompt or "", ())]:
-            entries.append(dataclasses.replace(entry, group=groups[0], also_in=tuple(groups[1:])))
+            known_by = digest([entry.id, entry.prompt])[:12] if is_whole else entry.id  # its answers depend on both
+            entries.append(dataclasses.replace(entry, id=known_by, group=groups[0], also_in=tuple(groups[1:])))
         else:
             set_aside.append(SetAside(entry.name, "its prompt names no concept" if entry.prompt else "no prompt"))
     groups_asked = [Group(plan.groups[y].class_name, expected={name: 1.0}, asked=name) for y, name in places]
@@ -185,7 +188,8 @@ def _grouping(base: Plan, samples: Samples, selection: Selection) -> str:
     if base.known_classes:
         return PROMPT if any(prompts) else FOLDER
     counts = Counter(filter(None, prompts))
-    would_pool = 1 < len(counts) <= counts.total() / 2 and len(set(class_names(base, samples, FOLDER))) == 1
+    has_no_folders = len(set(class_names(base, samples, FOLDER))) == 1
+    would_pool = has_no_folders and (counts.total() > len(prompts) / 2 or 1 < len(counts) <= counts.total() / 2)
     return PROMPT if all(prompts) or would_pool else FOLDER
 
 

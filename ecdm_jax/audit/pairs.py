@@ -182,7 +182,12 @@ def _compared(sides: Sides, group: int, expected: dict[str, Expectation], policy
                 pair = _against_expectation(readings, group, rates, name, expectation, policy)
         paired = isinstance(evidence, ReadDifference) and evidence.swaps is not None
         rate = dataclasses.replace(
-            pair.rate, expected=before[name].observed, before=before[name].estimate, paired=paired, margin=margin
+            pair.rate,
+            expected=before[name].observed,
+            before=before[name].estimate,
+            before_interval=(before[name].low, before[name].high),
+            paired=paired,
+            margin=margin,
         )
         if not evidence.theirs.count:  # no seed could be read on both sides
             pair = dataclasses.replace(pair, obstacle=results.TOO_MANY_SKIPPED)

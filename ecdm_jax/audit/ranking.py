@@ -16,11 +16,12 @@ import numpy as np
 from scipy.special import ndtr
 
 from ecdm_jax.audit.criteria import Criteria
-from ecdm_jax.audit.estimates import corrects_reader, errors_on_record, estimate, is_measured, share_of
-from ecdm_jax.audit.expectations import Expectation
-from ecdm_jax.audit.pairs import expectations_of
+from ecdm_jax.audit.estimates import corrects_reader, errors_on_record, estimate, is_measured, moved_by_copies, share_of
+from ecdm_jax.audit.expectations import Expectation, reference_group
+from ecdm_jax.audit.pairs import MOST_SKIPPED, expectations_of
 from ecdm_jax.audit.readings import Group, Plan, Readings, Sides
-from ecdm_jax.audit.statistics import TAIL
+from ecdm_jax.audit.results import COPIES, Rate
+from ecdm_jax.audit.statistics import TAIL, Errors
 from ecdm_jax.concepts import fold
 from ecdm_jax.readers.interface import REASONS, UNANSWERED
 from ecdm_jax.readers.scoring import Interval, exact_interval
@@ -34,9 +35,12 @@ Cells = dict[tuple[tuple[str, str], str | None], dict[Hashable, int]]  # for eac
 
 
 class Goal(NamedTuple):
+    """Where reference images give the expectation, `reference` has its estimate."""
+
     group: Group
     concept: str
     expectation: Expectation
+    reference: Rate | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,8 +86,14 @@ def cells_of(plans: Sequence[Plan]) -> list[Cells]:
 
 def goals_of(sides: Sides, criteria: Criteria, cells: Cells) -> list[Goal]:
     shared, groups = {group for group, _ in cells}, sides.audited.plan.groups
+
+    def in_reference(group: Group, concept: str) -> Rate | None:
+        if not sides.reference or (theirs := reference_group(sides.reference.plan, group)) is None:
+            return None
+        return estimate(sides.reference, theirs, concept)
+
     return [
-        Goal(group, concept, expectation)
+        Goal(group, concept, expectation, in_reference(group, concept))
         for group, expected in zip(groups, expectations_of(sides, criteria), strict=True)
         for concept, expectation in expected.items()
         if group.key in shared and (expectation.low, expectation.high) != (0, 1)
@@ -110,19 +120,35 @@ class Ranking:
         """Whether the tests take a prompt's images together, as one sample of all such prompts."""
         return self.candidates[0].plan.adherence and self.prompts >= MANY_PROMPTS
 
-    def unmeasured(self, trust_reader: bool, margin: float) -> list[Goal]:
-        """Those on which no ranking can rest. Where checks correct one candidate, all of them need checks."""
+    def is_measured(self, trust_reader: bool, margin: float) -> bool:
+        """Whether the reader's errors are known. Where checks correct one side, all of them need checks."""
 
-        def is_known(side: Readings, goal: Goal) -> bool:
-            group, record = _group(side, goal), errors_on_record(side.reader, goal.concept)
-            has_record = is_measured(side, group, goal.concept, trust_reader) and record.beats_chance
-            is_checked_alone = share_of(side, group, goal.concept).checked and not trust_reader
-            if is_checked_alone and side.reader.record(goal.concept).basis != "labels":
-                return False
-            return has_record and not corrects_reader(estimate(side, group, goal.concept), margin)
+        def is_known(goal: Goal) -> bool:
+            rates = [estimate(side, _group(side, goal), goal.concept) for side in self.candidates]
+            rates += filter(None, [goal.reference])
+            if all(rate.basis == "checks" for rate in rates):
+                return True
+            record = self.candidates[0].reader.record(goal.concept)
+            has_record = record.basis == "labels" or trust_reader
+            return (
+                has_record
+                and _is_shown_to_read(errors_on_record(self.candidates[0].reader, goal.concept))
+                and all(is_measured(side, _group(side, goal), goal.concept, trust_reader) for side in self.candidates)
+                and not any(corrects_reader(rate, margin) for rate in rates)
+            )
 
-        unchecked = (goal for goal in self.goals if goal not in self._checked)
-        return [goal for goal in unchecked if not all(is_known(side, goal) for side in self.candidates)]
+        return all(map(is_known, self.goals))
+
+    def obstacle(self, candidate: int, margin: float) -> str | None:
+        """Why its images do not stand for what it draws, if they do not."""
+        side = self.candidates[candidate]
+        for goal in self.goals:
+            group = _group(side, goal)
+            if (~self._silent[candidate][side.plan.members[group]]).sum() < (1 - MOST_SKIPPED) * side.plan.size(group):
+                return "over a tenth of its images are damaged, or got no answer from the reader"
+            if moved_by_copies(side, group, goal.concept) > margin:
+                return COPIES
+        return None
 
     def beaten(self, looks: Sequence[Look]) -> dict[int, int]:
         """Each that is shown to be worse, with one that is better. Those that are left share the error (Holm)."""
@@ -148,8 +174,9 @@ class Ranking:
         for goal in self.goals:
             group = _group(side, goal)
             rate, distance = estimate(side, group, goal.concept), goal.expectation.distance
-            nearest = max(distance(rate.low), -distance(rate.high), 0)
-            farthest = max(abs(distance(rate.low)), abs(distance(rate.high)))
+            slack = (goal.reference.high - goal.reference.low) / 2 if goal.reference else 0
+            nearest = max(distance(rate.low) - slack, -distance(rate.high) - slack, 0)
+            farthest = min(max(abs(distance(rate.low)), abs(distance(rate.high))) + slack, 1)
             value = share_of(side, group, goal.concept).estimate
             drawn = sum(side.reading.abstained[row] != REASONS[UNANSWERED] for row in side.plan.members[group])
             usable = exact_interval(rate.count, drawn, TAIL) if rate.count < drawn else Interval(1, 1)
@@ -164,8 +191,11 @@ class Ranking:
             theirs = self.cells[second][cell]
             if count:
                 ours, theirs = (dict(list(rows.items())[:count]) for rows in (ours, theirs))
-            alone = ([row for twin, row in a.items() if twin not in b] for a, b in ((ours, theirs), (theirs, ours)))
-            pairs = [(row, theirs[twin]) for twin, row in ours.items() if twin in theirs]
+            # The first names of a larger folder are no random sample of it, as its first seeds are.
+            has_seeds = self.candidates[first].plan.entries[next(iter(ours.values()))].noise is not None
+            both = ours.keys() & theirs.keys() if has_seeds or len(ours) == len(theirs) else set()
+            alone = ([row for twin, row in rows.items() if twin not in both] for rows in (ours, theirs))
+            pairs = [(row, theirs[twin]) for twin, row in ours.items() if twin in both]
             twins.setdefault(cell[0], []).extend([*pairs, *zip(*alone, strict=False)])
         return twins
 
@@ -192,24 +222,43 @@ class Ranking:
     def _test(self, ours: int, theirs: int, count: int | None) -> float:
         """Our loss less theirs, in standard errors.
 
-        As in McNemar's test, the differences are not centred. One more image that goes against us is supposed too.
+        As in McNemar's test, the differences are not centred. Half an image is taken off, and one adds to the spread.
         """
         sides, twins = (self.candidates[ours], self.candidates[theirs]), self.twins(ours, theirs, count)
         differences = np.zeros(len(sides[0].pictures))
-        errors_of_checks: dict[Hashable, float] = defaultdict(float)  # those of one class may go together
+        errors: dict[Hashable, float] = defaultdict(float)  # beside sampling. Those of one class may go together
         heaviest = 0.0
         for goal in self.goals:
             pairs = np.array(twins[goal.group.key], int)
             pairs = pairs[~(self._silent[ours][pairs[:, 0]] | self._silent[theirs][pairs[:, 1]])]
             if not len(pairs):
                 continue
+            means = []
             for side, rows, sign in zip(sides, pairs.T, (1, -1), strict=True):
-                losses, error = _losses(side, goal, rows, goal in self._checked)
+                losses, rate, error = _losses(side, goal, rows, goal in self._checked)
+                means.append(rate)
                 np.add.at(differences, self._units[ours][pairs[:, 0]], sign * losses / len(pairs))
-                errors_of_checks[sign, goal.group.key] += error
+                errors[sign, goal.group.key] += error
+            errors[0, goal.group.key] += self._shared_error(goal, *means)
             heaviest = max(heaviest, 1 / len(pairs))
-        spread = math.hypot(np.linalg.norm(differences), *errors_of_checks.values(), heaviest)
-        return float(differences.sum()) / spread if spread else 0.0
+        spread = math.hypot(np.linalg.norm(differences), *errors.values(), heaviest)
+        total = float(differences.sum())
+        return math.copysign(max(abs(total) - heaviest / 2, 0), total) / spread if spread else 0.0
+
+    def _shared_error(self, goal: Goal, *rates: float) -> float:
+        """The errors of a reference and of a record cancel only if both rates are clearly on one side of it."""
+        error, (low, high) = 0.0, (goal.expectation.low, goal.expectation.high)
+        if goal.reference:
+            error = (goal.reference.high - goal.reference.low) / 4
+        elif (
+            goal not in self._checked
+            and (record := errors_on_record(self.candidates[0].reader, goal.concept)).beats_chance
+        ):
+            hits, alarms = record.smoothed().rates
+            variances = hits * (1 - hits) / record.present, alarms * (1 - alarms) / record.absent
+            error = math.sqrt(max(variances)) / max(hits - alarms, 0.01)
+        all_below, all_above = max(rates) < low - 2 * error or low == 1, min(rates) > high + 2 * error or high == 0
+        return 0.0 if all_below or all_above else error * ((low > 0) + (high < 1))
 
     @functools.cached_property
     def _silent(self) -> list[np.ndarray]:
@@ -246,8 +295,16 @@ def _group(side: Readings, goal: Goal) -> int:
     return side.plan.counterpart(goal.group) or 0
 
 
-def _losses(side: Readings, goal: Goal, rows: np.ndarray, by_checks: bool) -> tuple[np.ndarray, float]:
-    """What each image adds to the distance, and the standard error that the checks leave in their mean."""
+def _is_shown_to_read(record: Errors) -> bool:
+    """Better than chance. A handful of labels cannot show that."""
+    return (
+        exact_interval(record.hits, record.present, 0.1).low
+        > exact_interval(record.false_alarms, record.absent, 0.1).high
+    )
+
+
+def _losses(side: Readings, goal: Goal, rows: np.ndarray, by_checks: bool) -> tuple[np.ndarray, float, float]:
+    """What each image adds to the distance; their rate; and the standard error that the checks leave in it."""
     seen, error = side.probabilities(goal.concept)[rows] > 0.5, 0.0
     usable = np.isin(rows, side.rows(_group(side, goal)))
     if by_checks:
@@ -265,4 +322,4 @@ def _losses(side: Readings, goal: Goal, rows: np.ndarray, by_checks: bool) -> tu
         distances = values - goal.expectation.high
     else:
         distances = np.zeros(len(rows))
-    return np.where(usable, distances, 1.0), error
+    return np.where(usable, distances, 1.0), float(rate), error

@@ -60,6 +60,7 @@ class Rate:
         instead: If the concept is too rare: the one of its group that takes its place.
         missing: If it is too common: the one of its group whose place it takes. If narrowed: what has been lost.
         before: In a comparison, the other side's `estimate`.
+        before_interval: Its 95% interval.
         paired: In a comparison, whether the images were paired by seed.
         change: For a finding in a comparison: "improved", "regressed" or "changed".
         nearer: In a comparison, whether it is shown to have moved towards what is expected, whatever its verdict.
@@ -90,6 +91,7 @@ class Rate:
     more_checks: int | None = None
     missing: str | None = None
     before: float | None = None
+    before_interval: tuple[float, float] | None = None
     paired: bool | None = None
     change: str | None = None
     nearer: bool = False

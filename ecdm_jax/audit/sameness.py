@@ -28,7 +28,8 @@ def _spreads(side: Readings, cells: Cells) -> dict[str, float]:
     spreads = {}
     for (group, prompt), twins in sorted(cells.items(), key=str)[:MOST_PROMPTS]:
         rows = [row for row in twins.values() if not side.reading.abstained[row]]
-        rows = [row for row in rows for _ in range(1 + side.plan.entries[row].copies)][:MOST_IMAGES]
+        rows = [row for row in rows for _ in range(1 + side.plan.entries[row].copies)]
+        rows = rows[:: max(len(rows) // MOST_IMAGES, 1)][:MOST_IMAGES]
         if len(rows) > 1:
             size = (THUMBNAIL, THUMBNAIL)
             small = np.array([read_image(side.pictures[row]).resize(size, Image.Resampling.BOX) for row in rows], float)

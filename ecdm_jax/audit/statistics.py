@@ -87,7 +87,7 @@ class Share:
 
     @property
     def checks(self) -> float:
-        return sum(self.errors) if self.checked else 0
+        return float(sum(self.errors)) if self.checked else 0
 
     @property
     def estimate(self) -> float:

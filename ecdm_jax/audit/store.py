@@ -3,13 +3,13 @@
 readings/ID/plan.json     one side's images, the reader and its record. ID is the plan's
 readings/ID/000032.json   the readings from image 32 on
 readings/current.json     the format; which readings were decided, by which criteria and checks; and the verdicts
+readings/previews/        small copies of the images that its pages show, where it does not keep the images
 
 The files beside readings/ are outputs, and nothing reads them.
 """
 
 import contextlib
 import dataclasses
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,13 +31,15 @@ from ecdm_jax.audit.stored import (
     write_json,
 )
 from ecdm_jax.data.pictures.images import read_image
-from ecdm_jax.errors import InputError
+from ecdm_jax.errors import InputError, Occupied
 from ecdm_jax.readers.interface import ReaderSummary, Reading
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.runtime import hosts
-from ecdm_jax.runtime.outputs import check_folder, png_bytes
+from ecdm_jax.runtime.outputs import check_folder, png_bytes, require_none_of
+from ecdm_jax.runtime.places import path_at, path_from
 from ecdm_jax.runtime.storage import write_bytes
 
+RESULTS = ("audit.html", "audit.md", "audit.csv", "audit.png", "verify.html", "audit.json")
 SHOWN = ("examples", "contrast")  # the fields of a discovery that hold images
 
 
@@ -57,12 +59,14 @@ class Store:
                     f"{self.folder} already holds an audit of {max(map(len, earlier.members))} images of each class. "
                     "To resume it, give that as `count`. Otherwise, choose another `out`."
                 )
-            raise InputError(
+            raise Occupied(
                 f"{self.folder} already holds an audit of other images, or by another reader. Choose another `out`."
             )
         started = {path.parent.name for path in self.folder.glob("readings/*/000000.json")}
+        if not (started or self.holds_audit):
+            require_none_of([*RESULTS, "verify.csv"], self.folder)
         if started and plan.id not in started and not self.holds_audit:
-            raise InputError(
+            raise Occupied(
                 f"{self.folder} holds an unfinished audit of other images, or by another reader. Give its own "
                 "command again to finish it, or choose another `out`."
             )
@@ -185,13 +189,14 @@ class Store:
         return Readings(plan, saved[1], joined(parts).rows(range(count)), self.pictures(plan))
 
     def _discovery_to_json(self, found: Discovery) -> dict[str, Any]:
-        def relative(path: Path) -> str:
-            return os.path.relpath(path.resolve(), self.folder.resolve())
-
-        return vars(found) | {x: {name: relative(path) for name, path in vars(found)[x].items()} for x in SHOWN}
+        return vars(found) | {
+            x: {name: path_from(self.folder, path) for name, path in vars(found)[x].items()} for x in SHOWN
+        }
 
     def _discovery_from_json(self, found: dict[str, Any]) -> Discovery:
-        shown: dict[str, Any] = {x: {name: self.folder / path for name, path in found[x].items()} for x in SHOWN}
+        shown: dict[str, Any] = {
+            x: {name: path_at(self.folder, path) for name, path in found[x].items()} for x in SHOWN
+        }
         return Discovery(**found | shown)
 
     @property

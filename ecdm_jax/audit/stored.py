@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from ecdm_jax.audit.results import Discovery, Rate, ReaderAccuracy
 from ecdm_jax.config.converter import CONVERTER
 from ecdm_jax.errors import InputError, first_line
 from ecdm_jax.readers.interface import ReaderSummary
+from ecdm_jax.runtime.places import path_at, path_from
 from ecdm_jax.runtime.storage import write_bytes
 
 FORMAT = 2
@@ -47,19 +47,23 @@ def decision_from_json(document: dict[str, Any]) -> tuple[Criteria, Verdicts]:
 def plan_to_json(plan: Plan, reader: ReaderSummary, folder: Path) -> dict[str, Any]:
     """Paths start from the audit's folder, so that it can move and be shared."""
 
-    def relative(path: str | Path) -> str:
-        return os.path.relpath(Path(path).resolve(), folder.resolve())
+    def relative(name: str) -> str:
+        return f"./{path_from(folder, Path(name))}" if Path(name).is_absolute() else name
 
-    entries = [dataclasses.replace(x, path=Path(relative(x.path))) if x.path else x for x in plan.entries]
-    provenance = _with_files(plan.provenance, lambda name: f"./{relative(name)}" if Path(name).is_absolute() else name)
+    entries = [dataclasses.replace(x, path=Path(path_from(folder, x.path))) if x.path else x for x in plan.entries]
+    provenance = _with_files(plan.provenance, relative)
     plan = dataclasses.replace(plan, entries=entries, provenance=provenance)
     return {"format": FORMAT, "plan": CONVERTER.unstructure(plan), "reader": CONVERTER.unstructure(reader)}
 
 
 def plan_from_json(stored: dict[str, Any], folder: Path) -> tuple[Plan, ReaderSummary]:
     plan, reader = CONVERTER.structure(stored["plan"], Plan), CONVERTER.structure(stored["reader"], ReaderSummary)
-    entries = [dataclasses.replace(x, path=folder / x.path) if x.path else x for x in plan.entries]
-    provenance = _with_files(plan.provenance, lambda x: str((folder / x).resolve()) if x.startswith("./") else x)
+    entries = [dataclasses.replace(x, path=path_at(folder, x.path.as_posix())) if x.path else x for x in plan.entries]
+
+    def whole(name: str) -> str:
+        return str(path_at(folder, name[2:]).resolve()) if name.startswith("./") else name
+
+    provenance = _with_files(plan.provenance, whole)
     return dataclasses.replace(plan, entries=entries, provenance=provenance), reader
 
 

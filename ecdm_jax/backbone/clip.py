@@ -100,7 +100,6 @@ class TextEncoder(struct.PyTreeNode):
     params: tuple[Any, ...]
     modules: tuple[CLIP, ...] = struct.field(pytree_node=False)
     end: int = struct.field(pytree_node=False)  # the id of the end token
-    zeros_for_empty: bool = struct.field(pytree_node=False)  # SDXL learned its empty prompt as zeros
     added: Any = None  # as wide as the context
 
     @jax.jit
@@ -111,7 +110,4 @@ class TextEncoder(struct.PyTreeNode):
             variables = {"params": jax.tree.map(lambda weight: weight.astype(jnp.float32), params)}
             added = None if self.added is None else self.added[:, columns]
             parts.append(cast(Conditioning, module.apply(variables, ids[:, place], ends, added)))
-        whole = Conditioning(jnp.concatenate([part.context for part in parts], axis=-1), parts[-1].pooled)
-        if not self.zeros_for_empty:
-            return whole
-        return jax.tree.map(lambda array: jax.vmap(jnp.multiply)(array, ends > 1), whole)
+        return Conditioning(jnp.concatenate([part.context for part in parts], axis=-1), parts[-1].pooled)

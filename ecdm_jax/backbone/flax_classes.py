@@ -16,10 +16,11 @@ hide_notices(*diffusers_logging.get_logger().handlers)
 from diffusers.models.attention_flax import FlaxAttention, FlaxGEGLU, FlaxTransformer2DModel  # noqa: E402
 from diffusers.models.resnet_flax import FlaxResnetBlock2D, FlaxUpsample2D  # noqa: E402
 from diffusers.models.unets.unet_2d_condition_flax import FlaxUNet2DConditionModel  # noqa: E402
-from diffusers.models.vae_flax import FlaxAutoencoderKL  # noqa: E402
+from diffusers.models.vae_flax import FlaxAttentionBlock, FlaxAutoencoderKL  # noqa: E402
 
 __all__ = [
     "FlaxAttention",
+    "FlaxAttentionBlock",
     "FlaxAutoencoderKL",
     "FlaxGEGLU",
     "FlaxResnetBlock2D",

@@ -35,6 +35,13 @@ def attention(
     return layer.proj_attn(rearrange(mixed, "b n heads d -> b n (heads d)"))
 
 
+def image_attention(layer: Any, states: Image) -> Image:
+    """The autoencoder's, with one head. The port rounds its logits to the weights' precision, and this does not."""
+    tokens = rearrange(layer.group_norm(states), "b h w c -> b (h w) 1 c")
+    mixed = jax.nn.dot_product_attention(layer.query(tokens), layer.key(tokens), layer.value(tokens))
+    return states + layer.proj_attn(mixed).reshape(states.shape)
+
+
 def gated_gelu(layer: Any, states: Float[Array, "batch tokens width"]) -> Float[Array, "batch tokens inner"]:
     """The exact GELU, where the port uses the tanh approximation."""
     linear, gate = jnp.split(layer.proj(states), 2, axis=-1)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
@@ -18,7 +19,8 @@ from jaxtyping import Float
 from ecdm_jax.backbone import memory
 from ecdm_jax.backbone.clip import TextEncoder, clip_modules
 from ecdm_jax.backbone.conditioning import Conditioning
-from ecdm_jax.backbone.families import BY_TEXT_WIDTH
+from ecdm_jax.backbone.families import BY_TEXT_WIDTH, SD2
+from ecdm_jax.backbone.prediction import tested_prediction
 from ecdm_jax.backbone.prompts import Added, Tokenizer
 from ecdm_jax.backbone.source import ModelSource
 from ecdm_jax.backbone.unet import UNet
@@ -27,7 +29,7 @@ from ecdm_jax.config import Sampling
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import devices, hosts
 from ecdm_jax.runtime.batching import in_batches, in_threads
-from ecdm_jax.runtime.storage import array_digest, digest
+from ecdm_jax.runtime.storage import array_digest, cached, digest
 from ecdm_jax.weights import files
 from ecdm_jax.weights.embeddings import read_embeddings
 from ecdm_jax.weights.kohya import kohya_file
@@ -39,6 +41,8 @@ from ecdm_jax.weights.tensors import Tensors, content_digest, parameter_name
 log = logging.getLogger(__name__)
 
 MAX_SIDE = 2048
+GENTLE_GUIDANCE = 3.0
+ENCODED_EMPTY = "\n"  # the empty prompt as ComfyUI gives it to SDXL: encoded, and not as zeros
 
 
 class Backbone:
@@ -75,6 +79,18 @@ class Backbone:
         self.added: Added = read_embeddings(embeddings, [lora.path for lora in self.loras], widths)
         if devices.current().memory:
             devices.reserve(self, self.weight_bytes)
+        source.settle_prediction(self._tested_prediction)
+
+    def _tested_prediction(self) -> str | None:
+        """Once for each file."""
+
+        def write(path: Path) -> None:
+            shape, length = self.latent_shape(self.image_size()), self.scheduler.get("num_train_timesteps", 1000)
+            path.write_text(tested_prediction(self.unet, self.conditioning([""]), shape, length) or "")
+            self.release("unet", "text_encoder")
+
+        identity = digest([self.fingerprint.signs, sorted(lora.identity for lora in self.loras)])
+        return cached("predictions", identity, write).read_text() or None
 
     def _read_loras(self) -> dict[str, dict[str, list[Update]]]:
         updates: dict[str, dict[str, list[Update]]] = collections.defaultdict(dict)
@@ -118,7 +134,7 @@ class Backbone:
     def usual_sampling(self) -> Sampling:
         """With its family's guidance. A model of another size, such as a miniature, takes a gentle one."""
         is_published = self.unet_network["cross_attention_dim"] == self.family.text_width
-        return Sampling(guidance=self.family.guidance) if is_published else Sampling()
+        return Sampling(guidance=self.family.guidance if is_published else GENTLE_GUIDANCE)
 
     @property
     def stride(self) -> int:
@@ -179,9 +195,13 @@ class Backbone:
             self._load(part, clip.used(self.tensors(part)), clip.parameter_shapes(), self.dtype)
             for part, clip in self.clips.items()
         )
-        zeros = self.source.index.get("force_zeros_for_empty_prompt", len(self.clips) > 1)
         added = np.concatenate(list(self.added.values())) if self.added else None
-        return TextEncoder(params, tuple(self.clips.values()), self.tokenize.end, zeros, added)
+        return TextEncoder(params, tuple(self.clips.values()), self.tokenize.end, added)
+
+    @property
+    def zeros_for_empty(self) -> bool:
+        """SDXL learned its empty prompt as zeros."""
+        return bool(self.source.index.get("force_zeros_for_empty_prompt", len(self.clips) > 1))
 
     @functools.cached_property
     def tokenize(self) -> Tokenizer:
@@ -215,7 +235,11 @@ class Backbone:
     def lora_file(self, lora: LoraParams, title: str, header: dict[str, str]) -> bytes:
         """In kohya's naming for this family."""
         per_level = self.unet_network["layers_per_block"] + 1 if self.family.original_lora_names else None
-        return kohya_file(lora, title, header, per_level)
+        version = self.family.kohya_version + (
+            "_v" if self.source.prediction_type == "v_prediction" and self.family is SD2 else ""
+        )
+        base = {"ss_base_model_version": version, "ss_v2": str(self.family is SD2)}  # AUTOMATIC1111 lists it by these
+        return kohya_file(lora, title, base | header, per_level)
 
     def release(self, *networks: str) -> None:
         """Free the memory of networks that are no longer needed. They load again on their next use."""
@@ -264,9 +288,11 @@ class Backbone:
 
     def conditioning(self, prompts: Sequence[str]) -> Conditioning:
         """One batch size serves all, so CLIP compiles once."""
+        is_zero = np.array([self.zeros_for_empty and not x.strip() and x != ENCODED_EMPTY for x in prompts])
         ids = self.tokenize(prompts)
         padded = np.resize(ids, (max(len(ids), 8), *ids.shape[1:]))
-        return in_batches(self.text_encoder, padded, size=8).rows(slice(len(ids)))
+        encoded = in_batches(self.text_encoder, padded, size=8).rows(slice(len(ids)))
+        return jax.tree.map(lambda x: (x.T * ~is_zero).T, encoded)
 
     def embed(self, prompts: Sequence[str]) -> Float[np.ndarray, "prompts tokens width"]:
         """The context that the UNet attends to, for each prompt."""

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -48,16 +49,27 @@ class ModelSource:
         self.unet, self.vae = unet_network(self.folder, dtype), vae_network(self.folder, dtype)
         self.family = family_of(self.unet)
         self.scheduler = files.read_config(self.folder / "scheduler" / "scheduler_config.json", SCHEDULER_SUPPORTED)
-        if self.file:
-            if not (prediction or (config and self.prediction_type == "v_prediction")):
-                prediction = guessed_prediction(self.file)
-            prediction = prediction or PredictionType(self.prediction_type, "those configs")
-            notice = "%s is read with the configs in %s, predicting %s, by %s. `prediction_type` overrides that."
-            log.info(notice, path.name, self.folder, prediction.kind, prediction.source)
-        else:
+        if not self.file:
             files.locate(model, self.family.parts)  # weights are downloaded only once the configs have passed
+        elif not prediction and config and self.prediction_type == "v_prediction":
+            prediction = PredictionType("v_prediction", "those configs")
+        self._prediction = prediction
         if prediction:
             self.scheduler["prediction_type"] = prediction.kind
+
+    def settle_prediction(self, test: Callable[[], str | None]) -> None:
+        """For a single file. `test` runs the UNet, and is called only where nothing says what that predicts."""
+        if not self.file:
+            return
+        prediction = self._prediction
+        if not prediction and (kind := test()):
+            prediction = PredictionType(kind, "running it once")
+        prediction = (
+            prediction or guessed_prediction(self.file) or PredictionType(self.prediction_type, "those configs")
+        )
+        notice = "%s is read with the configs in %s, predicting %s, by %s. `prediction_type` overrides that."
+        log.info(notice, self.file.path.name, self.folder, prediction.kind, prediction.source)
+        self.scheduler["prediction_type"] = prediction.kind
 
     @property
     def prediction_type(self) -> str:

@@ -46,8 +46,12 @@ def vae_network(folder: Path, dtype: Any) -> FlaxNetwork:
 
 
 def _intercept(original: Callable[..., Any], args: Any, kwargs: Any, call: Any) -> Any:
+    from ecdm_jax.backbone import flax_classes
+
     if call.method_name == "__call__" and isinstance(call.module, nn.GroupNorm):
         return layers.group_norm(call.module, args[0], call.module.epsilon)
+    if call.method_name == "__call__" and isinstance(call.module, flax_classes.FlaxAttentionBlock):
+        return layers.image_attention(call.module, args[0])
     return original(*args, **kwargs)
 
 

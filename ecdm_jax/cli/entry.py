@@ -5,6 +5,7 @@ Only the standard library is imported before `main` starts, so that a broken ins
 
 import contextlib
 import errno
+import io
 import logging
 import os
 import re
@@ -51,6 +52,8 @@ def _run(argv: Sequence[str]) -> int:
     from ecdm_jax.runtime.progress import show_progress
     from ecdm_jax.runtime.storage import cache_folder
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for a file's name that is not UTF-8
     if "jax" not in sys.modules:  # a program that uses JAX itself keeps its settings
         keep_freed_memory()
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "jax"))

@@ -25,7 +25,7 @@ class RunArguments(LoadOptions):
     """The run."""
 
     run: Annotated[Path | None, Flag("RUN")] = None
-    """The folder that train wrote. By default, the newest under runs/."""
+    """The folder that train wrote, or builtin:demo. By default, the newest under runs/."""
 
     def checked(self, kind: str | None, job: Any = None) -> Run:
         """`kind` is the kind of run that the command needs, if it needs one. `job` has its options."""

@@ -35,6 +35,8 @@ class Method:
     """Allow only one concept of a group, such as one crown colour, in an image."""
     mapping_weight: float = 0.1
     """The weight of the mapping loss beside the denoising loss (lambda_m in Eq. 4)."""
+    loss_term: str | None = None
+    """Not to be set: `train` records here the term that its `loss` adds."""
 
     def __post_init__(self) -> None:
         require_range(self, 0, 1, "label_noise")
@@ -66,8 +68,8 @@ class Sampling:
 
     steps: int = 20
     """Denoising steps."""
-    guidance: float = 3.0
-    """The classifier-free guidance scale."""
+    guidance: float | None = None
+    """The classifier-free guidance scale. By default 7.5, 5 for SDXL, and 3 for a miniature."""
     eta: float = 0.0
     """DDIM's eta, from 0 (deterministic) to 1 (as DDPM)."""
     sampler: Literal["dpm++", "ddim"] = "dpm++"
@@ -75,12 +77,22 @@ class Sampling:
 
     def __post_init__(self) -> None:
         require_range(self, 1, 999, "steps")
-        require_range(self, 0, 100, "guidance")
+        if self.guidance is not None:
+            require_range(self, 0, 100, "guidance")
         require_range(self, 0, 1, "eta")
         if self.sampler not in SAMPLERS:
             raise unknown_name("sampler", self.sampler, SAMPLERS)
         if self.eta and self.sampler != "ddim":
             raise InputError(f"eta belongs to the sampler ddim, not to {self.sampler}.")
+
+    @property
+    def scale(self) -> float:
+        """The guidance, once a model has been chosen."""
+        assert self.guidance is not None, "a run and an inspected model fill it in"
+        return float(self.guidance)
+
+    def or_guidance(self, usual: float | None) -> "Sampling":
+        return replace(self, guidance=usual) if self.guidance is None else self
 
     def overridden(
         self, steps: int | None, guidance: float | None, eta: float | None, sampler: str | None

@@ -5,14 +5,19 @@ import re
 from ecdm_jax.data.binding import COLOURS, NUMBERS, POSITION
 from ecdm_jax.data.mentions import UNWANTED
 
-SYNTAX = re.compile(r":\s*[\d.]+\s*(?=[)\]])|[()\[\]{}]|\s--\w+(\s+[\d.:]+)?")  # weights, and Midjourney's settings
+SYNTAX = re.compile(r":\s*[\d.]+\s*(?=[)\]])|[()\[\]{}]|\s--\w.*")  # weights, and Midjourney's settings
 QUOTED = r"\"[^\"]*\"|“[^”]*”|(?<!\w)'[^']*'(?!\w)"
-CLAUSE = re.compile(rf"(?:{QUOTED}|\d[.,]\d|[^.,;!?|\n])+")
+CLAUSE = re.compile(rf"(?:{QUOTED}|\d[.,]\d|\b(?:[A-Z]|St|Mr|Mrs|Ms|Dr|Mt)\.|[^.,;!?|\n])+")
 WORD = re.compile(rf"{QUOTED}|{POSITION.pattern}|\S+", re.IGNORECASE)
 FRAME = re.compile(r"^((an?|the) )?(photo|photograph|picture|image|shot|view) of |^(and|but) ", re.IGNORECASE)
 PRAISE = re.compile(  # of the image as a whole. It names nothing to look for
     r"masterpiece|(\w+[ -])?(quality|resolution|res|detailed|details?)|\d+k( uhd)?|u?hdr?|absurdres|highres|"
     r"award[ -]winning|trending on \w+|sharp focus|score \d( up)?|break",
+    re.IGNORECASE,
+)
+NOT_ASSERTED = re.compile(  # what follows need not be in the image, so only the whole clause is asked about
+    r"\b(?:no|not|neither|never|without|except|instead|rather|like|as if|either|or|free of|lacks|lacking)\b"
+    r"|\w*n['\u2019]t\b",
     re.IGNORECASE,
 )
 DETERMINERS = {"a", "an", "the", "some", "another", "his", "her", "its", "their", "several", "many", *NUMBERS}
@@ -36,8 +41,9 @@ def parts_of(prompt: str) -> list[str]:
     for clause in CLAUSE.findall(plain_prompt(prompt.replace("\n", ", "))):
         clause = FRAME.sub("", clause.strip())
         if re.search(r"\w", clause) and not PRAISE.fullmatch(clause):
-            things = _things(clause)
-            parts += [*things, clause] if len(things) > 1 else [clause]
+            asserted = NOT_ASSERTED.split(clause, maxsplit=1)[0]
+            things = _things(asserted)
+            parts += [*things, clause] if len(things) > 1 or asserted != clause else [clause]
     return list(dict.fromkeys(parts)) or [prompt]
 
 
@@ -46,13 +52,11 @@ def _things(clause: str) -> list[str]:
     phrases: list[list[str]] = [[]]
     for word in WORD.findall(clause):
         key, previous = word.lower(), phrases[-1][-1].lower() if phrases[-1] else ""
-        if key == "without":
-            phrases.append(["no"])
-        elif key == "and" and previous in COLOURS:  # as in "a black and white cat"
+        if key == "and" and previous in COLOURS:  # as in "a black and white cat"
             phrases[-1].append(word)
         elif key == "and" or key in PREPOSITIONS or POSITION.fullmatch(key):
             phrases.append([])
-        elif key in DETERMINERS and previous not in ("", "of", "or", "no", "not", *DETERMINERS):
+        elif key in DETERMINERS and previous not in ("", "of", *DETERMINERS):
             phrases.append([word])
         else:
             phrases[-1].append(word)

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.diffusion.schedule import Latents, Schedule, Timestep
+from ecdm_jax.runtime.jit import per_image
 
 Denoiser = Callable[[Array, Array], Array]
 
@@ -41,3 +42,10 @@ class Diffusion(struct.PyTreeNode):
             return base + guidance * (wanted - base)
 
         return denoise
+
+
+@per_image("latents", "timesteps", "prompts")
+def predicted_noise(
+    diffusion: Diffusion, latents: Latents, timesteps: Int[Array, " batch"], prompts: Conditioning
+) -> Latents:
+    return diffusion.noise(latents, timesteps, prompts)

@@ -107,7 +107,7 @@ class PathSampler:
         """Each image has timesteps of its own, so that what is learned from the paths suits any sampler's."""
         sampler, negative = self.sampler, self.embedded([self.sampler.negative_prompt])
         each = Steering(*(np.broadcast_to(np.float32(x), len(indices)) for x in steering or Steering()))
-        timesteps, guidance = np.stack([*map(self._timesteps, indices.tolist())]), float(sampler.sampling.guidance)
+        timesteps, guidance = np.stack([*map(self._timesteps, indices.tolist())]), sampler.sampling.scale
 
         def draw(rows: np.ndarray) -> Paths:
             given = terms(rows)

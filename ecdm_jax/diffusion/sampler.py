@@ -46,6 +46,7 @@ class Sampler:
     batch_size: int
     seed: int
     negative_prompt: str = ""
+    across_hosts: bool = True  # whether all hosts make the same calls, and share the batches
 
     def draw(self, prompts: Sequence[str], seeds: Sequence[int]) -> list[Image.Image]:
         """One image for each prompt. Its noise comes from its entry in `seeds`, folded into `self.seed`."""
@@ -64,17 +65,22 @@ class Sampler:
         diffusion, shape = Diffusion.of(self.backbone), self.backbone.latent_shape(self.size)
         second_order = self.sampling.sampler == "dpm++"
         timesteps = diffusion.schedule.timesteps(self.sampling.steps, dense_at_end=second_order)
-        guidance, eta = float(self.sampling.guidance), float(self.sampling.eta)
+        guidance, eta = self.sampling.scale, float(self.sampling.eta)
 
         def draw(batch: np.ndarray, places: np.ndarray) -> np.ndarray:
             return sample_latents(
                 diffusion, condition(batch), negative, self.seed, places, timesteps, guidance, eta, second_order, shape
             )
 
-        return in_batches(in_threads(draw), requests, indices, size=self.batch_size, label="Drawing", across_hosts=True)
+        return in_batches(
+            in_threads(draw), requests, indices, size=self.batch_size, label="Drawing", across_hosts=self.across_hosts
+        )
 
     def pictures(self, latents: np.ndarray) -> list[Image.Image]:
         def decode(batch: np.ndarray) -> np.ndarray:
             return to_pixels(self.backbone.decode(batch))
 
-        return [Image.fromarray(x) for x in in_batches(decode, latents, size=self.batch_size, across_hosts=True)]
+        return [
+            Image.fromarray(x)
+            for x in in_batches(decode, latents, size=self.batch_size, across_hosts=self.across_hosts)
+        ]

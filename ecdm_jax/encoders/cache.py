@@ -16,7 +16,7 @@ from ecdm_jax.data.pictures.images import ImageSource, read_image, stored_size
 from ecdm_jax.encoders.siglip import SiglipTexts
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.batching import in_batches
-from ecdm_jax.runtime.storage import cache_folder, digest, write_bytes
+from ecdm_jax.runtime.storage import cache_folder, digest, read_entry, write_bytes
 
 
 @runtime_checkable
@@ -44,7 +44,7 @@ def picture_features(
     by_name = dict(zip(names, pictures, strict=True))
 
     def prepare(name: str) -> dict[int, np.ndarray]:
-        if not (lacking := [i for i, each in enumerate(extractors) if not _entry(each.key, name).exists()]):
+        if not (lacking := [i for i, each in enumerate(extractors) if _stored(each.key, name) is None]):
             return {}
         image = _shrunk(open_picture(by_name[name]), side)
         return {i: extractors[i].prepare(image) for i in lacking}
@@ -60,7 +60,7 @@ def picture_features(
 def text_embeddings(encoder: SiglipTexts, texts: Sequence[str]) -> Float[np.ndarray, "texts embedding"]:
     """Of length 1."""
     names = {text: digest(text) for text in texts}
-    if new := [text for text, name in names.items() if not _entry(encoder.key, name).exists()]:
+    if new := [text for text, name in names.items() if _stored(encoder.key, name) is None]:
         _fill(encoder, {names[text]: ids for text, ids in zip(new, encoder.tokenize(new), strict=True)})
     return normalised(np.stack([np.load(_entry(encoder.key, names[text])) for text in texts]))
 
@@ -87,6 +87,10 @@ def content_key(picture: ImageSource | Procedural) -> str:
 
 def _entry(key: str, name: str) -> Path:
     return cache_folder() / "features" / key / name[:2] / f"{name}.npy"
+
+
+def _stored(key: str, name: str) -> np.ndarray | None:
+    return read_entry(_entry(key, name), lambda content: np.load(io.BytesIO(content)))
 
 
 def _short_side(picture: ImageSource | Procedural) -> int:

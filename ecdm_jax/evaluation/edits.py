@@ -111,7 +111,7 @@ def intervention(context: EvalContext, rows: np.ndarray) -> list[dict[str, Any]]
             present = before[np.arange(len(images)), concepts] <= 0.5
             settings = [{data.vocabulary.concepts[k]: float(x)} for k, x in zip(concepts, present, strict=True)]
             if method == "written_prompt":
-                made = edited_by_prompt(trained, images, settings, sampling.guidance, sampling.steps, seed)
+                made = edited_by_prompt(trained, images, settings, sampling.scale, sampling.steps, seed)
             else:
                 options = InterveneOptions(regenerate=method == "regenerate", seed=seed)
                 edits = trained.intervener(sampling).intervene(images, [Instruction()] * len(images), settings, options)

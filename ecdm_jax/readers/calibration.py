@@ -36,7 +36,7 @@ class Calibrator(struct.PyTreeNode):
 
 
 class LabelledLatents(struct.PyTreeNode):
-    """Some labelled latents, calibration images first. `impute` learns from them what a mask leaves readable."""
+    """Some labelled latents. `impute` learns from them what a mask leaves readable."""
 
     latents: Float[np.ndarray, "examples height width channels"]
     classes: Int[np.ndarray, " examples"]
@@ -49,7 +49,7 @@ class FittedReader(struct.PyTreeNode):
     grid: Grid
     probe: Probe
     calibrator: Calibrator
-    examples: LabelledLatents | None  # an exported run has none
+    examples: LabelledLatents | None  # training images, which only formats 1 and 2 hold
     test_readings: Float[np.ndarray, "images concepts"]
     test_labels: Labels
     calibrated: Any  # false where the calibration split was too small, and training images stood in

@@ -28,6 +28,8 @@ SETTINGS: tuple[dict[str, Any], ...] = (  # the first that the server takes is u
     {"temperature": 0, "max_tokens": 8},
     {},  # a reasoning model takes none of those
 )
+HOST = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?")
+ANSWER = re.compile(r"\W*(yes|no) *([^\w ]|$)", re.IGNORECASE)  # "No comment" is none
 ABOUT_IMAGES = re.compile(r"image|vision|multi-?modal|mmproj", re.IGNORECASE)
 
 
@@ -36,7 +38,7 @@ class Chat:
 
     def __init__(self, url: str, model: str, timeout: float) -> None:
         parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+        if parts.scheme not in ("http", "https") or not HOST.fullmatch(parts.netloc) or parts.query:
             raise InputError(f"Write `reader_url` as http://localhost:8080/v1. A key belongs in {KEY}, and not in it.")
         path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         self.url, self.model, self.timeout = f"{parts.scheme}://{parts.netloc}{path}", model, timeout
@@ -49,6 +51,8 @@ class Chat:
             import openai
         http = openai.DefaultHttpxClient(follow_redirects=False)
         key = os.environ.get(KEY, "").strip() or "none"
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{KEY} has a character that no key has, such as a curly quote.")
         return openai.OpenAI(
             base_url=self.url, api_key=key, timeout=self.timeout, max_retries=RETRIES, http_client=http
         )
@@ -66,9 +70,15 @@ class Chat:
         return yes
 
     def ask(self, image: str, question: str) -> float | None:
-        """The probability of yes. None if the answer is neither yes nor no."""
+        """The probability of yes. None if the answer is neither, or the server refuses this one, as a filter may."""
         with self._explained():
-            return probability_of_yes(self._choice(self._client, image, question))
+            import openai
+
+            try:
+                return probability_of_yes(self._choice(self._client, image, question))
+            except openai.BadRequestError as error:
+                log.warning("The server refused an image: %s", self._without_key(error.message)[:200])
+                return None
 
     def _first_choice(self, image: str, question: str) -> Any:
         """Only a busy server is waited for: one that is down or slow is reported at once."""
@@ -88,7 +98,8 @@ class Chat:
                 if is_last:
                     raise
                 continue
-            if is_last or probability_of_yes(choice) is not None:
+            has_all = bool(_first_tokens(choice)) or "logprobs" not in self._settings  # one token alone may mislead
+            if is_last or (has_all and probability_of_yes(choice) is not None):
                 break
         return choice
 
@@ -97,7 +108,9 @@ class Chat:
         content = [{"type": "image_url", "image_url": {"url": image}}, {"type": "text", "text": question}]
         messages = [{"role": "user", "content": content}]
         reply = client.chat.completions.create(model=self.model, messages=messages, **self._settings)
-        if not getattr(reply, "choices", None):
+        if not (
+            getattr(reply, "choices", None) and isinstance(getattr(reply.choices[0].message, "content", 0), str | None)
+        ):
             raise InputError(f"The reply from {self.url} is no chat completion. Check `reader_url`.")
         return reply.choices[0]
 
@@ -163,7 +176,8 @@ def probability_of_yes(choice: Any) -> float | None:
     for token in _first_tokens(choice):
         if (word := _first_word(token.token)) in chances:
             chances[word] += math.exp(token.logprob)
-    total, said = sum(chances.values()), _first_word(choice.message.content or "")
+    total, answer = sum(chances.values()), ANSWER.match(choice.message.content or "")
+    said = answer[1].lower() if answer else ""
     if total >= ENOUGH or (total and said in chances):
         return min(max(chances["yes"] / total, 1e-6), 1 - 1e-6)
     return {"yes": 1.0, "no": 0.0}.get(said)
@@ -171,7 +185,7 @@ def probability_of_yes(choice: Any) -> float | None:
 
 def _first_tokens(choice: Any) -> list[Any]:
     tokens = choice.logprobs and choice.logprobs.content
-    return (tokens and tokens[0].top_logprobs) or []
+    return [token for token in (tokens and tokens[0].top_logprobs) or [] if token.logprob is not None]
 
 
 def _first_word(text: str) -> str:

@@ -17,7 +17,7 @@ from ecdm_jax.encoders.cache import flatten, normalised, picture_features
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.energy.features import EnergyFeatures
 from ecdm_jax.readers.batches import read_in_batches, with_off_subject
-from ecdm_jax.readers.calibration import FittedReader, Latents, concept_features
+from ecdm_jax.readers.calibration import FittedReader, LabelledLatents, Latents, concept_features
 from ecdm_jax.readers.interface import WHAT_IT_SHOWS, Reading, Record
 from ecdm_jax.readers.outliers import Subspace
 from ecdm_jax.readers.scoring import ConfusionCounts
@@ -42,6 +42,7 @@ class EnergyReader:
     backbone: Backbone
     size: tuple[int, int]  # of the training images
     open_encoders: Callable[[], Sequence[ImageEncoder]]  # SigLIP comes first
+    draw_examples: Callable[[str, int], LabelledLatents]  # takes a key for the cache, and their number
     model_labelled: Collection[str]
     method: str = "calibrated"
     question: str = WHAT_IT_SHOWS
@@ -65,21 +66,27 @@ class EnergyReader:
             features, activations = concept_features(self.energy_features, fitted.probe, latents)
             if fitted.pixel_probe:
                 features = np.concatenate(
-                    [features, fitted.pixel_probe(flatten(self._pixel_features(batch)))[..., None]], -1
+                    [features, fitted.pixel_probe(flatten(self.pixel_features(batch)))[..., None]], -1
                 )
             reasons = with_off_subject(reasons, self.off_subject(batch, activations))
             return fitted.calibrator(self.energy_features.model.space, features), reasons
 
         return read_in_batches(read_batch, len(pictures), self.energy_features.batch_size)
 
+    def examples(self, count: int) -> LabelledLatents:
+        """Those that an older run holds, or else the run's own drawings."""
+        if self.fitted.examples:
+            return jax.tree.map(lambda array: array[:count], self.fitted.examples)
+        return self.draw_examples(self.key, count)
+
     def off_subject(self, pictures: DatasetImages, activations: np.ndarray) -> np.ndarray:
         """By SigLIP if the run has it, and otherwise by the UNet's `activations`."""
         if self.fitted.subject_profile:
-            return self.fitted.subject_profile.off_subject(normalised(self._pixel_features(pictures)[0][:, 0]))
+            return self.fitted.subject_profile.off_subject(normalised(self.pixel_features(pictures)[0][:, 0]))
         subspace = self.unet_subspace
         return subspace.off_subject(activations) if subspace else np.zeros(len(pictures), bool)
 
-    def _pixel_features(self, pictures: DatasetImages) -> list[np.ndarray]:
+    def pixel_features(self, pictures: DatasetImages) -> list[np.ndarray]:
         return picture_features(self.open_encoders(), pictures, min(self.size))
 
     @functools.cached_property
@@ -95,7 +102,7 @@ class EnergyReader:
 
     @functools.cached_property
     def unet_subspace(self) -> Subspace | None:
-        """Where the run stores none, as one with SigLIP does not, it is fitted to the run's examples, once."""
+        """Where an older run stores none, it is fitted to the run's examples, once."""
         if self.fitted.subspace or not self.fitted.examples:
             return self.fitted.subspace
         latents, features = self.fitted.examples.latents[:SUBSPACE_EXAMPLES].astype(np.float32), self.energy_features

@@ -41,6 +41,8 @@ class FunctionReader(ExternalReader):
         concepts = self.vocabulary.concepts
         wanted = f"It must return a row for each image, with a number from 0 to 1 for each of: {', '.join(concepts)}."
         try:
+            if isinstance(returned, Mapping):
+                returned = np.array([np.asarray(returned[name], float) for name in concepts]).T
             rows = returned.tolist() if hasattr(returned, "tolist") else list(returned)  # an array, or a tensor
             values = np.array([[row[x] for x in concepts] if isinstance(row, Mapping) else row for row in rows], float)
         except KeyError as error:

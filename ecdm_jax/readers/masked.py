@@ -1,7 +1,7 @@
 """What the visible part of an image says about its concepts, as a likelihood that multiplies p(c | y).
 
 The default reader cannot be used. It has only seen whole images, and it would guess hidden concepts from visible ones,
-which p(c | y) then counts again. So a probe is fitted to the run's stored examples under the same mask. Its outputs are
+which p(c | y) then counts again. So a probe is fitted to the run's examples under the same mask. Its outputs are
 modelled as Gaussian around a linear function of all the concepts. An output that only reflects other concepts then
 gives no evidence about its own.
 """
@@ -23,7 +23,7 @@ from ecdm_jax.readers.probe import Probe
 from ecdm_jax.runtime.batching import in_batches
 from ecdm_jax.runtime.storage import array_digest, cached, digest
 
-FEWEST_EXAMPLES = 16
+FEWEST_EXAMPLES, EXAMPLES = 16, 512
 
 
 class Likelihood(struct.PyTreeNode):
@@ -55,9 +55,10 @@ class Likelihood(struct.PyTreeNode):
 
 
 class MaskedReader:
-    """Reads images of which `mask` hides a part. Its fit to `examples` is cached, so each mask is learned once."""
+    """Reads images of which `mask` hides a part. Its fit is cached, so each mask is learned once."""
 
-    def __init__(self, reader: EnergyReader, examples: LabelledLatents, mask: Mask) -> None:
+    def __init__(self, reader: EnergyReader, mask: Mask) -> None:
+        examples = reader.examples(EXAMPLES)
         self.backbone, self.energy_features = reader.backbone, reader.energy_features
         # A pixel at the training size is hidden if any of the mask falls in it.
         self.mask = fit(Image.fromarray(mask).convert("RGB"), reader.size)[..., 0] > 32

@@ -7,7 +7,7 @@ import numpy as np
 
 from ecdm_jax.backbone.memory import MemoryPlan
 from ecdm_jax.backbone.model import Backbone
-from ecdm_jax.concepts import Labels, Vocabulary
+from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.data.datasets.dataset import DatasetImages
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.energy.matching import read_by_matching
@@ -35,7 +35,7 @@ class MatchingReader:
     negative_prompt: str
     steps: int
     null_text_steps: int
-    default: EnergyReader | None  # holds the examples and knows the subject; None until the run has finished
+    default: EnergyReader | None  # gives the examples and knows the subject; None until the run has finished
     method: str = "matching"
     question: str = "Which concepts did the model use?"
 
@@ -53,11 +53,11 @@ class MatchingReader:
         if not self.default:
             return [Record("labels")] * len(self.vocabulary.concepts)
         bases = [record.basis for record in self.default.records()]
-        examples, chosen = self.default.fitted.examples, slice(SCORED_EXAMPLES)
-        if not (measure and examples):
+        if not measure:
             return [Record(basis) for basis in bases]
-        latents = examples.latents[chosen].astype(np.float32)
-        match = self._matcher([self.class_prompts[label] for label in examples.classes[chosen]])
+        examples = self.default.examples(SCORED_EXAMPLES)
+        latents = examples.latents.astype(np.float32)
+        match = self._matcher([self.class_prompts[label] for label in examples.classes])
         readings = in_batches(
             match,
             latents,
@@ -66,8 +66,7 @@ class MatchingReader:
             label="Scoring the reader",
             across_hosts=True,
         )
-        labels = Labels(examples.labels.values[chosen], examples.labels.known[chosen])
-        scores = ConfusionCounts.per_concept(readings, labels)
+        scores = ConfusionCounts.per_concept(readings, examples.labels)
         return [Record(basis, score) for basis, score in zip(bases, scores, strict=True)]
 
     def read(self, pictures: DatasetImages, prompts: Sequence[str] | None = None) -> Reading:

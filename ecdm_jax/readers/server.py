@@ -22,7 +22,7 @@ from ecdm_jax.readers.interface import OFF_SUBJECT, REASONS, UNANSWERED, WHOLE_P
 from ecdm_jax.readers.screening import screen
 from ecdm_jax.readers.words import at_most_one
 from ecdm_jax.runtime.progress import progress
-from ecdm_jax.runtime.storage import cache_folder, digest, write_bytes
+from ecdm_jax.runtime.storage import cache_folder, digest, read_entry, write_bytes
 
 log = logging.getLogger(__name__)
 
@@ -125,18 +125,18 @@ class ServerReader(ExternalReader):
         key, image, answers = content_key(picture), None, {}
         for phrase in phrases:
             entry = self._entry(key, question := QUESTION.format(phrase))
-            if entry.exists():
-                answers[phrase] = json.loads(entry.read_bytes())
+            if stored := read_entry(entry, json.loads):
+                answers[phrase] = stored["yes"]
                 continue
             image = image or data_url(open_picture(picture))
             if (yes := self.chat.ask(image, question)) is not None:
-                write_bytes(entry, json.dumps(yes).encode())
+                write_bytes(entry, json.dumps({"yes": yes}).encode())
             answers[phrase] = np.nan if yes is None else yes
         return answers
 
     def _entry(self, picture_key: str, question: str) -> Path:
         name = digest([picture_key, question])
-        return cache_folder() / "answers" / digest([self.chat.url, self.chat.model]) / name[:2] / f"{name}.json"
+        return cache_folder() / "replies" / digest([self.chat.url, self.chat.model]) / name[:2] / f"{name}.json"
 
 
 def _disc(colour: str) -> Image.Image:

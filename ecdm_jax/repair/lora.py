@@ -14,9 +14,7 @@ from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.unet import UNet
 from ecdm_jax.config import RepairConfig
 from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.diffusion.schedule import Latents
 from ecdm_jax.runtime import hosts
-from ecdm_jax.runtime.jit import per_image
 from ecdm_jax.training.pieces import COPIES
 from ecdm_jax.training.step import Problem
 from ecdm_jax.weights.lora import LoraParams
@@ -70,13 +68,6 @@ def scaled(params: LoraParams) -> LoraParams:
         layer: (down * min(64 / len(down), 1) ** 0.5, up * min(64 / len(down), 1) ** 0.5)
         for layer, (down, up) in params.items()
     }
-
-
-@per_image("latents", "timesteps", "prompts")
-def predicted_noise(
-    diffusion: Diffusion, latents: Latents, timesteps: Int[Array, " batch"], prompts: Conditioning
-) -> Latents:
-    return diffusion.noise(latents, timesteps, prompts)
 
 
 def lora_loss(

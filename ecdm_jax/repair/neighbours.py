@@ -8,8 +8,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ecdm_jax.diffusion.denoiser import predicted_noise
 from ecdm_jax.diffusion.paths import Paths, PathSampler
-from ecdm_jax.repair.lora import ALPHA_FLOOR, predicted_noise
+from ecdm_jax.repair.lora import ALPHA_FLOOR
 from ecdm_jax.runtime.batching import in_batches, in_threads
 
 POINTS = 32  # of the changed paths, at which the predictions are compared

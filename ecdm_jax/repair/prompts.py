@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ecdm_jax.audit.variety import rivals_of
+from ecdm_jax.backbone.model import ENCODED_EMPTY
 from ecdm_jax.concepts import fold
 from ecdm_jax.config.data import concept_prompt
 from ecdm_jax.diffusion.paths import Paths, PathSampler
@@ -30,7 +31,8 @@ def named_prompts(job: Job) -> list[str]:
     first, *others = list(zip(*wordings, strict=True)) or [()]
     asking = [concept_prompt(subject, goal.concept) for target in job.targets for goal in target.goals if job.prior]
     mended = {target.prompt for target in job.targets}
-    prompts = ("", *first, subject, *asking[:MOST_ASKING], *(x for turn in others for x in turn))
+    empty = ("", ENCODED_EMPTY) if job.model.backbone.zeros_for_empty else ("",)  # a LoRA cannot change zeros
+    prompts = (*empty, *first, subject, *asking[:MOST_ASKING], *(x for turn in others for x in turn))
     return [prompt for prompt in prompts if prompt not in mended]
 
 

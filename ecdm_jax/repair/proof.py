@@ -14,8 +14,9 @@ from ecdm_jax.audit.sources import Sources
 from ecdm_jax.audit.variety import rivals_of
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.encoders.siglip import SiglipImages
+from ecdm_jax.readers.results import Picture
 from ecdm_jax.repair.job import Job
-from ecdm_jax.repair.results import Repair
+from ecdm_jax.repair.results import Changed, Repair
 from ecdm_jax.repair.second_look import half_drawn
 from ecdm_jax.repair.side_effects import compare_other_prompts, psnr, side_effects
 from ecdm_jax.repair.targets import Target
@@ -39,10 +40,12 @@ def prove(job: Job, lora: Path) -> Repair:
     second = next((each for each in encoders if each is not siglip), None)
     audit = run_audit(sources, request, lora.parent / "audit", siglip if job.size.count >= FEWEST_PAIRS else None)
     others = compare_other_prompts(job, repaired, lora.parent)
+    twins = {str(groups[place].class_name): _twins(audit, place) for place in range(len(job.targets), len(groups))}
     return Repair(
         lora=lora,
         audit=audit,
-        psnr={str(groups[place].class_name): _psnr(audit, place) for place in range(len(job.targets), len(groups))},
+        psnr={name: psnr(pairs) for name, pairs in twins.items()},
+        changed={name: Changed.among([psnr([pair]) for pair in pairs]) for name, pairs in twins.items()},
         others=others,
         side_effects=side_effects(job, audit, others.get("unseen"), siglip) if siglip else None,
         half_drawn=half_drawn(audit, job.targets, second) if second else [],
@@ -60,8 +63,8 @@ def _required(vocabulary: Vocabulary, target: Target) -> list[Statement]:
     return [Statement(target.name, name, dataclasses.replace(x, required=True)) for name, x in expectations.items()]
 
 
-def _psnr(audit: Audit, group: int) -> float:
-    """Over the seeds that both sides drew."""
+def _twins(audit: Audit, group: int) -> list[tuple[Picture, Picture]]:
+    """The images of the seeds that both sides drew."""
     ours, theirs = audit.readings, audit.sides.against or audit.readings
     twins = ours.plan.twins_in(theirs.plan, group)
-    return psnr([(ours.pictures[row], theirs.pictures[twin]) for row, twin in twins])
+    return [(ours.pictures[row], theirs.pictures[twin]) for row, twin in twins]

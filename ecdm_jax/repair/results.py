@@ -1,13 +1,27 @@
 """`Repair`: a LoRA, with the audit that shows what it does."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.results import Discovery, Rate
 from ecdm_jax.runtime.presentable import Presentable
 
 HARMFUL = 0.65  # the AUROC of a side effect on a prompt that should not change
+CHANGED_BELOW = 30.0  # dB of PSNR: a difference of 3% of the range of a pixel, on average
+
+
+class Changed(NamedTuple):
+    """So many `images` `of` all have visibly changed."""
+
+    images: int
+    of: int
+
+    @classmethod
+    def among(cls, psnrs: Sequence[float]) -> "Changed":
+        return cls(sum(each < CHANGED_BELOW for each in psnrs), len(psnrs))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +40,10 @@ class OtherImages:
 
     psnr: float
     pairs: list[BeforeAndAfter]
+
+    @property
+    def changed(self) -> Changed:
+        return Changed.among([pair.psnr for pair in self.pairs])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +64,7 @@ class Repair(Presentable):
         lora: The LoRA's file, in kohya's naming. None if there was nothing to repair.
         audit: The proof: the repaired model against the original, on new seeds. None if there was nothing to repair.
         psnr: For each preserved prompt: how alike its images are with and without the LoRA, as the median PSNR in dB.
+        changed: For each preserved prompt: how many of its images fall below 30 dB.
         others: For built-in prompts that were "held" in training, and for "unseen" ones: their images on both sides.
         side_effects: Phrases that tell the two sides apart, but for the mended concepts. With no `class_name`, on the
             unseen prompts. None if the reader has no SigLIP to search with.
@@ -55,6 +74,7 @@ class Repair(Presentable):
     lora: Path | None = None
     audit: Audit | None = None
     psnr: dict[str, float] = dataclasses.field(default_factory=dict)
+    changed: dict[str, Changed] = dataclasses.field(default_factory=dict)
     others: dict[str, OtherImages] = dataclasses.field(default_factory=dict)
     side_effects: list[Discovery] | None = None
     half_drawn: list[HalfDrawn] = dataclasses.field(default_factory=list)

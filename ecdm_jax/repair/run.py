@@ -13,7 +13,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from ecdm_jax.diffusion.paths import PathSampler
-from ecdm_jax.errors import InputError
+from ecdm_jax.errors import InputError, Occupied
 from ecdm_jax.readers.external import prepare
 from ecdm_jax.repair.closed_form import closed_form_lora
 from ecdm_jax.repair.distilling import distil
@@ -141,4 +141,4 @@ def _require_room(job: Job, out: Path) -> None:
         ours |= (safe_open(out / LORA_FILE, "numpy").metadata() or {}).get(ID) == identity
     taken = (out / LORA_FILE, out / "repair.html", out / "audit", out / "others", out / "training" / "checkpoints")
     if not ours and (found := next(filter(Path.exists, taken), None)):
-        raise InputError(f"{found} exists, and is not of this repair. Choose another `out`.")
+        raise Occupied(f"{found} exists, and is not of this repair. Choose another `out`.")

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.backbone.model import ENCODED_EMPTY, Backbone
 from ecdm_jax.config import RepairConfig
 from ecdm_jax.config.training import Budget
-from ecdm_jax.diffusion.denoiser import Diffusion
+from ecdm_jax.diffusion.denoiser import Diffusion, predicted_noise
 from ecdm_jax.diffusion.paths import STEPS, Paths
 from ecdm_jax.repair.correcting import Aims, Measurement
 from ecdm_jax.repair.examples import TeacherImages, TrainingSet
-from ecdm_jax.repair.lora import Examples, lora_problem, predicted_noise, scaled, training_bytes
+from ecdm_jax.repair.lora import Examples, lora_problem, scaled, training_bytes
 from ecdm_jax.runtime.batching import in_batches, in_threads
 from ecdm_jax.runtime.runs import TrainingFolder
 from ecdm_jax.tasks.steering import Steerer
@@ -93,6 +93,10 @@ class Student:
             crossed = mended.rows(rng.integers(len(mended.prompts), size=half))
             crossed = crossed._replace(prompts=rng.permutation(positive.prompts)[:half])
             parts.append(crossed._replace(noise=self._predictions(self.model, crossed)))
+        if ENCODED_EMPTY in self._rows:  # other tools guide with it, so it must hold on every path too
+            encoded = negative.rows(rng.permutation(len(negative.prompts))[:half])
+            encoded = encoded._replace(prompts=np.full_like(encoded.prompts, self._rows[ENCODED_EMPTY]))
+            parts.append(encoded._replace(noise=self._predictions(self.model, encoded)))
         return Examples.joined([*parts, negative.rows(rng.permutation(len(negative.prompts))[:half])])
 
     def _along(self, paths: Paths, prompts: Sequence[str] | np.ndarray, noise: np.ndarray) -> Examples:

@@ -3,6 +3,7 @@
 import itertools
 import textwrap
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from ecdm_jax.audit.variety import rivals_of
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.report import audit_tables, checks, headlines, pages, sentences
 from ecdm_jax.report.corrections import Correction
+from ecdm_jax.report.previews import Previews
 
 ILLUSTRATED, PICTURES = 24, 4  # findings that get images, and how many on each side
 LISTED, MAPPED = 600, 400  # rates in the page's table, and classes in its map. audit.csv has them all
@@ -26,16 +28,20 @@ class Figure(NamedTuple):
     name: str
 
 
-def render(audit: Audit, corrections: list[Correction]) -> bytes:
+def render(audit: Audit, corrections: list[Correction], folder: Path | None = None) -> bytes:
+    """`folder` is the audit's, which keeps small copies of the images that are shown."""
     lines = sentences.finding_lines(audit)
     findings = [(line, _sides(audit, line.lead) if place < ILLUSTRATED else {}) for place, line in enumerate(lines)]
     suspected = [(line, _sides(audit, line.lead)) for line in sentences.suspected_lines(audit)[:ILLUSTRATED]]
     by_class = {sentences.class_title(audit, name): own for name, own in audit_tables.by_class(audit).items()}
     content: dict[str, Any] = {"note": None, "examples": {}, "skipped": audit.skipped}
     if not audit.provenance.run and audit.rates:
-        content = checks.page_content(audit.samples) | ({"examples": {}} if audit.readings.plan.whole_prompts else {})
+        content = checks.page_content(audit.samples, checks.checked_concepts(audit)) | (
+            {"examples": {}} if audit.readings.plan.whole_prompts else {}
+        )
     return pages.render(
         "audit",
+        Previews(audit.sides.present, folder).shown,
         audit=audit,
         source=audit.readings.plan.source,
         say=sentences,

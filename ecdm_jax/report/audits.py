@@ -9,6 +9,7 @@ from typing import Any
 
 from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.results import Discovery
+from ecdm_jax.audit.store import RESULTS
 from ecdm_jax.report import audit_page, ci, headlines, verify
 from ecdm_jax.report.corrections import make_corrections, planned_corrections
 from ecdm_jax.report.records import record
@@ -18,7 +19,6 @@ from ecdm_jax.tasks.results import Intervention
 
 log = logging.getLogger(__name__)
 
-RESULTS = ("audit.html", "audit.md", "audit.csv", "audit.png", "verify.html", "audit.json")
 AUDIT_FIELDS = ("method", "variant", "steps", "guidance", "margin", "strict", "trust_reader", "settings", "notes")
 SAMPLE_FIELDS = (
     "class",
@@ -95,7 +95,7 @@ def write_with_corrections(audit: Audit, folder: Path, intervene: Callable[..., 
 def write_page(audit: Audit, folder: Path) -> None:
     """With the corrected examples that the folder holds."""
     corrections = [each for each in planned_corrections(audit, folder) if each.result]
-    write_bytes(folder / "audit.html", audit_page.render(audit, corrections))
+    write_bytes(folder / "audit.html", audit_page.render(audit, corrections, folder))
 
 
 def replace_results(folder: Path, results: Sequence[str], document: bytes) -> None:

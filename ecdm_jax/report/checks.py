@@ -1,7 +1,6 @@
 """What a person needs to check a reader that was given words: its extreme images, and a table to fill in."""
 
 import logging
-import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,16 +10,18 @@ from ecdm_jax.data.datasets.label_tables import CHOSEN_AS
 from ecdm_jax.readers.results import Interpretation
 from ecdm_jax.readers.review import extremes, worth_labelling
 from ecdm_jax.report.tables import ReportTable
-from ecdm_jax.runtime.outputs import save_csv
+from ecdm_jax.runtime.outputs import printable_name, save_csv
+from ecdm_jax.runtime.places import path_from
 
 log = logging.getLogger(__name__)
 
+MOST_NAMED = 8  # concepts in a warning
 MOST_CONCEPTS = 64  # whose images a report shows
 
 
-def page_content(results: Sequence[Interpretation]) -> dict[str, Any]:
+def page_content(results: Sequence[Interpretation], checked: Collection[str] = ()) -> dict[str, Any]:
     return {
-        "note": calibration_note(results),
+        "note": calibration_note(results, checked),
         "accuracy": accuracy_table(results[0]),
         "examples": {concept: extremes(results, concept) for concept in list(results[0].concepts)[:MOST_CONCEPTS]},
         "skipped": [result for result in results if result.abstained],
@@ -32,16 +33,24 @@ def can_be_taught(audit: Audit) -> bool:
     return audit.readings.reader.method in ("words", "labels") and not all(rate.checks for rate in audit.rates)
 
 
-def calibration_note(results: Sequence[Interpretation]) -> str | None:
-    """A warning, unless the probabilities are calibrated."""
+def checked_concepts(audit: Audit) -> set[str]:
+    """Those whose rates all rest on checks."""
+    return set(audit.reader) - {rate.concept for rate in audit.rates if rate.count and not rate.checks}
+
+
+def calibration_note(results: Sequence[Interpretation], checked: Collection[str] = ()) -> str | None:
+    """A warning, unless the probabilities are calibrated, or the concepts are `checked`."""
     if any(result.calibrated for result in results) or results[0].method not in ("words", "labels"):
         return None
-    if not (words := [name for name, basis in results[0].basis.items() if basis == "words"]):
+    if not (unchecked := {name: basis for name, basis in results[0].basis.items() if name not in checked}):
+        return None
+    if not (words := [name for name, basis in unchecked.items() if basis == "words"]):
         return (
             "Not calibrated yet: that takes 16 labels of each concept, with at least 4 of either value. So few labels "
             "also leave the reader's errors uncertain, which makes the intervals wide."
         )
-    which = "" if len(words) == len(results[0].basis) else f" ({', '.join(words)})"
+    more = f" and {len(words) - MOST_NAMED} more" if len(words) > MOST_NAMED else ""
+    which = f" ({', '.join(words[:MOST_NAMED])}{more})"
     return (
         f"Read from words alone{which}, so not calibrated. Words are near perfect for some concepts and backwards for "
         "others: check each concept's highest, middle and lowest images."
@@ -56,9 +65,11 @@ def accuracy_table(result: Interpretation) -> ReportTable | None:
     return ReportTable.of(title, header, rows) if any(intervals.values()) else None
 
 
-def advise(results: Sequence[Interpretation], labelled: Collection[Path], folder: Path) -> None:
+def advise(
+    results: Sequence[Interpretation], labelled: Collection[Path], folder: Path, checked: Collection[str] = ()
+) -> None:
     """Warn if the results are not calibrated, and write the table of images to label next."""
-    if note := calibration_note(results):
+    if note := calibration_note(results, checked):
         log.warning(note)
     if table := save_next_labels(results, labelled, folder):
         log.info("To improve the reader, fill in %s with 1 and 0, and add it with --labels.", table)
@@ -69,6 +80,6 @@ def save_next_labels(results: Sequence[Interpretation], labelled: Collection[Pat
     if not (chosen := worth_labelling(results, set(labelled))):
         return None
     names = list(results[0].concepts)
-    paths = {Path(os.path.relpath(path, folder.resolve())).as_posix(): reason for path, reason in chosen.items()}
+    paths = {printable_name(path_from(folder, path)): reason for path, reason in chosen.items()}
     rows = ([path, *[""] * len(names), reason] for path, reason in paths.items())
     return save_csv([["image", *names, CHOSEN_AS], *rows], folder / "label-next.csv")

@@ -8,6 +8,7 @@ from typing import Any
 from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.comparing import AUDITS
 from ecdm_jax.audit.comparison import Candidate, Comparison
+from ecdm_jax.audit.results import UNMEASURED
 from ecdm_jax.audit.store import Store
 from ecdm_jax.report import audits, pages, verify
 from ecdm_jax.report.audit_page import Figure
@@ -27,10 +28,12 @@ def headline(comparison: Comparison) -> str:
     best, others = comparison.best, len(comparison.ranking) - len(comparison.best)
     if _has_only_scores(comparison):
         return "Undecided: the small reader only scores whole prompts, so no ranking rests on it without checks."
-    if comparison.status == "undecided":
+    if comparison.reason not in (None, UNMEASURED):
+        return f"Undecided, because of {comparison.reason}."
+    if comparison.reason:
         ahead = [each.name for each in comparison.ranking if not each.suspected]
         sees = "no difference" if len(ahead) == len(best) else f"{_listed(ahead)} ahead"
-        return f"Undecided: the reader sees {sees}, but its errors are not measured for every candidate."
+        return f"Undecided: the reader sees {sees}, but its errors are not measured well enough on every side."
     if not others:
         return f"Tied: none of the {len(best)} candidates is shown to be worse than another."
     worse = f"the other {'is' if others == 1 else f'{others} are'} shown to be worse"
@@ -42,7 +45,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _has_only_scores(comparison: Comparison) -> bool:
-    return comparison.status == "undecided" and comparison.ranking[0].audit.readings.reader.scores[0].basis == "score"
+    return comparison.reason == UNMEASURED and comparison.ranking[0].audit.readings.reader.scores[0].basis == "score"
 
 
 def meaning(comparison: Comparison) -> str:
@@ -86,7 +89,7 @@ def text(comparison: Comparison) -> str:
 
 
 def next_step(comparison: Comparison, folder: Path) -> str | None:
-    if comparison.status == "undecided":
+    if comparison.reason == UNMEASURED:
         trust = "" if _has_only_scores(comparison) else " Or take the reader at its word, with --trust-reader."
         return (
             f"To get a ranking, check the reader: answer {folder / 'verify.html'}, and save its table. Then give the "
@@ -140,6 +143,7 @@ def page(comparison: Comparison) -> bytes:
         meaning=meaning(comparison),
         verdicts=[_verdict(comparison, each) for each in comparison.ranking],
         percent=percent,
+        needs_checks=comparison.reason == UNMEASURED,
         trends=None if _has_only_scores(comparison) else trends.figure(comparison),
         grid=_grid(comparison),
         variety=variety_lines(comparison),

@@ -3,6 +3,7 @@
 import base64
 import html
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,26 @@ from ecdm_jax.report.heat import overlays
 from ecdm_jax.runtime.outputs import save_bytes
 
 SIDE = 384  # of an image in a report, at most
+FRAME_STYLE = "width: 100%; height: 75vh; min-height: 34rem; border: 0"
 
 
 def inline(source: ImageSource, side: int = SIDE) -> str:
-    """An image as a data URL. A saved audit can outlive its images, and its report then goes without them."""
-    if isinstance(source, Path) and not source.exists():
-        return "data:,"
-    image = read_image(source)
+    """An image as a data URL."""
+    image = read_image(source).copy()
     image.thumbnail((side, side))
     image.save(buffer := io.BytesIO(), "WEBP", quality=92)
     return "data:image/webp;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def render(template: str, **content: Any) -> bytes:
+def _if_there(source: ImageSource) -> ImageSource | None:
+    return None if isinstance(source, Path) and not source.exists() else source
+
+
+def render(template: str, found: Callable[[Any], ImageSource | None] = _if_there, **content: Any) -> bytes:
+    """A saved audit can outlive its images. `found` gives the image to show for one, or None to leave it out."""
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"inline": inline, "overlays": overlays, "zip": zip}
+    environment.filters |= {"inline": inline, "found": found, "overlays": overlays, "zip": zip}
     return environment.get_template(f"{template}.html").render(content).encode(errors="replace")
 
 
@@ -38,5 +43,4 @@ def save_page(template: str, path: Path, **content: Any) -> Path:
 
 def framed(page: bytes) -> str:
     """A whole page as a part of another. It keeps its own styles, and can run no script."""
-    style = "width: 100%; height: 75vh; min-height: 30rem; border: 0"
-    return f'<iframe sandbox title="Report" style="{style}" srcdoc="{html.escape(page.decode())}"></iframe>'
+    return f'<iframe sandbox title="Report" style="{FRAME_STYLE}" srcdoc="{html.escape(page.decode())}"></iframe>'

@@ -9,7 +9,7 @@ from typing import Any
 from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.results import STOPPED, Discovery, Rate
 from ecdm_jax.errors import InputError
-from ecdm_jax.repair.results import OtherImages, Repair
+from ecdm_jax.repair.results import CHANGED_BELOW, Changed, OtherImages, Repair
 from ecdm_jax.report import audit_page, audit_tables, audits, headlines, pages, sentences
 from ecdm_jax.report.audit_page import Figure
 from ecdm_jax.report.records import record
@@ -21,7 +21,7 @@ OUTCOMES = ("mended", "remaining", "improved", "regressed", "undecided")
 PRESERVED_SHOWN, SIDE_EFFECTS_SHOWN, OTHERS_SHOWN = 12, 3, 8  # the second for each class
 NOT_PROVED = "As expected, but not proved"
 HEADINGS = ("Not mended", "Improved", NOT_PROVED, "Harmed", "Undecided", "Mended")
-OTHER_PROMPTS = {"held": "if they were held in training", "unseen": "if they were not"}
+OTHER_PROMPTS = {"held": "built-in prompts that were held in training", "unseen": "prompts that training never saw"}
 OFTEN_HALF_DRAWN = 0.25
 
 
@@ -33,6 +33,7 @@ def summary(repair: Repair) -> dict[str, Any]:
         "lora": repair.lora and str(repair.lora),
         **outcomes,
         "psnr": repair.psnr,
+        "changed": {name: each._asdict() for name, each in repair.changed.items()},
         "other_psnr": {kind: images.psnr for kind, images in repair.others.items()},
         "side_effects": None if repair.side_effects is None else effects,
         "half_drawn": list(map(record, repair.half_drawn)),
@@ -67,7 +68,7 @@ def outcome_lines(repair: Repair) -> dict[str, list[Line]]:
 def _line(rates: list[Rate]) -> Line:
     """On the rate that is expected to be commonest."""
     lead = max(rates, key=lambda rate: (rate.verdict != "cannot tell", rate.expected_low or 0, rate.gap))
-    text = f"{lead.class_name}: {lead.concept} went from {percent(lead.before)} to {sentences.with_interval(lead)}"
+    text = f"{lead.class_name}: {lead.concept} went from {sentences.before(lead)} to {sentences.with_interval(lead)}"
     if lead.expected_low is not None:
         text += f", against an expected {sentences.expected(lead)}"
     if lead.verdict == "cannot tell":
@@ -96,16 +97,19 @@ def headline(repair: Repair) -> str:
     return f"{str(repair.status).capitalize()}: {', '.join(clauses[:-1])}, and {clauses[-1]}."
 
 
+def _changed(changed: Changed, psnr: float | None = None) -> str:
+    text = f"{changed.images} of {plural(changed.of, 'image')} visibly changed"
+    return text if psnr is None else f"{text} (median PSNR {psnr:.0f} dB)"
+
+
 def notes(repair: Repair) -> list[str]:
     found = []
-    if repair.psnr:
+    if repair.changed:
+        total = Changed(*map(sum, zip(*repair.changed.values(), strict=True)))
         name = min(repair.psnr, key=repair.psnr.__getitem__)
-        found.append(
-            f"Of {plural(len(repair.psnr), 'preserved prompt')}, {name} moved most: {repair.psnr[name]:.0f} dB of PSNR."
-        )
-    if repair.others:
-        figures = (f"{images.psnr:.0f} dB {OTHER_PROMPTS[kind]}" for kind, images in repair.others.items())
-        found.append(f"Built-in prompts keep a median PSNR of {', and '.join(figures)}.")
+        most = f" {name} moved most." if len(repair.psnr) > 1 else ""
+        found.append(f"Of {plural(len(repair.psnr), 'preserved prompt')}, {_changed(total)}.{most}")
+    found += [f"Of {OTHER_PROMPTS[kind]}, {_changed(images.changed)}." for kind, images in repair.others.items()]
     found += [
         f"{each.class_name}: {each.concept} may be half drawn in {percent(each.share)} of the images. Look at them."
         for each in repair.half_drawn
@@ -148,7 +152,7 @@ def write_repair(repair: Repair, lora: Path, folder: Path) -> None:
 
 def _most_changed(kind: str, images: OtherImages) -> tuple[Line, Mapping[str, list[Figure]]]:
     pairs = sorted(images.pairs, key=lambda pair: pair.psnr)[:OTHERS_SHOWN]
-    text = f"{kind.capitalize()}: a median PSNR of {images.psnr:.0f} dB. These have changed most."
+    text = f"Of {OTHER_PROMPTS[kind]}, {_changed(images.changed, images.psnr)}. These have moved most."
     before = [Figure(pair.before, "", pair.prompt) for pair in pairs]
     after = [Figure(pair.after, f"{pair.psnr:.0f} dB", pair.prompt) for pair in pairs]
     return Line([], text), {"Before": before, "After": after}
@@ -156,21 +160,27 @@ def _most_changed(kind: str, images: OtherImages) -> tuple[Line, Mapping[str, li
 
 def page(repair: Repair) -> bytes:
     audit = _proof(repair)
-    lines = [Line([], f"{name}: a median PSNR of {value:.0f} dB.") for name, value in repair.psnr.items()]
+    lines = [Line([], f"{name}: {_changed(repair.changed[name], value)}.") for name, value in repair.psnr.items()]
     shown = sorted(zip(lines, repair.psnr, strict=True), key=lambda pair: repair.psnr[pair[1]])[:PRESERVED_SHOWN]
-    sections = {
-        heading: [(line, audit_page.same_seeds(audit, line.lead.class_name, line.lead.concept)) for line in lines]
-        for heading, lines in outcome_lines(repair).items()
+    by_heading = outcome_lines(repair)
+    outcomes = {
+        heading: [(x, audit_page.same_seeds(audit, x.lead.class_name, x.lead.concept)) for x in by_heading[heading]]
+        for heading in sorted(by_heading, key=lambda heading: heading != "Mended")
     }
-    sections["Preserved prompts"] = [(line, audit_page.same_seeds(audit, name)) for line, name in shown]
+    sections = {"Preserved prompts": [(line, audit_page.same_seeds(audit, name)) for line, name in shown]}
     sections["What else has changed"] = [(line, audit_page.examples_of(x)) for line, x in side_effect_lines(repair)]
     sections["Built-in prompts"] = [_most_changed(kind, images) for kind, images in repair.others.items()]
     return pages.render(
         "repair",
         source=audit.sides.against and audit.sides.against.plan.source,
+        lora=repair.lora,
+        lead=next((by_heading[x][0].text for x in ("Mended", NOT_PROVED, "Improved") if x in by_heading), None),
         headline=headline(repair),
+        reader=sentences.reader(audit),
+        changed_below=f"{CHANGED_BELOW:g}",
+        outcomes=outcomes,
         status=repair.status,
-        notes=[headlines.scope(audit), *notes(repair)],
+        notes=[*notes(repair), headlines.scope(audit)],
         sections=sections,
         tables=[audit_tables.reader_accuracy(audit), audit_tables.settings(audit)],
     )

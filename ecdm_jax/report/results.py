@@ -1,6 +1,7 @@
 """The files of a job's results: the images that it made, and their figure, JSON and page in report/."""
 
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from ecdm_jax.data.pictures.images import safe_name
 from ecdm_jax.ecbm.results import Prediction
 from ecdm_jax.readers.results import CANNOT_JUDGE, Diagnosis, Interpretation
 from ecdm_jax.report import records
-from ecdm_jax.runtime.outputs import save_image, save_json
+from ecdm_jax.runtime.outputs import printable_name, save_image, save_json
+from ecdm_jax.runtime.places import path_from
 from ecdm_jax.tasks.results import Generated, Imputation, Intervention
 
 log = logging.getLogger(__name__)
@@ -39,7 +41,7 @@ def document(results: Sequence[Any], paths: SavedPaths) -> dict[str, Any]:
     return {"results": [records.record(result, path) for result, path in zip(results, paths, strict=True)]}
 
 
-def save(results: Sequence[Any], folder: Path, with_figure: bool = True, unopened: Sequence[str] = ()) -> SavedPaths:
+def save(results: Sequence[Any], folder: Path, with_figure: bool = True, unopened: Sequence[Path] = ()) -> SavedPaths:
     """Returns each result's image file. Without `with_figure`, the figure and the JSON are left out."""
     first, report, names = results[0], folder / REPORT, (_file_name(x, place) for place, x in enumerate(results))
     paths = [
@@ -92,13 +94,26 @@ def _figure(results: Sequence[Any]) -> Image.Image | None:
     return None
 
 
-def _save_debug_page(results: Sequence[Diagnosis], paths: SavedPaths, unopened: Sequence[str], folder: Path) -> Path:
+def _save_debug_page(results: Sequence[Diagnosis], paths: SavedPaths, unopened: Sequence[Path], folder: Path) -> Path:
     from ecdm_jax.report.pages import save_page
 
+    names = _distinct_names([*filter(None, paths), *unopened])
     named = [
-        (result, path or Path(f"image {place + 1}"))
+        (result, names[path] if path else f"image {place + 1}")
         for place, (result, path) in enumerate(zip(results, paths, strict=True))
     ]
     worst = sorted(named, key=lambda pair: -sum(each.gap for each in pair[0].disagreements))[:MOST_SHOWN]
-    content = {"everything": named, "shown": worst, "unopened": unopened, "cannot_judge": CANNOT_JUDGE}
+    content = {
+        "everything": named,
+        "shown": worst,
+        "unopened": [names[x] for x in unopened],
+        "cannot_judge": CANNOT_JUDGE,
+    }
     return save_page("debug", folder / "debug.html", **content)
+
+
+def _distinct_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """Each file's path from the folder that holds them all."""
+    whole = {path: path.resolve() for path in paths}
+    common = os.path.commonpath([path.parent for path in whole.values()] or [Path()])
+    return {path: printable_name(path_from(Path(common), each)) for path, each in whole.items()}

@@ -35,12 +35,33 @@ def bases(audit: Audit) -> dict[str, str]:
     return {"checks": "your checks", "record": "the reader's record on other images", "words": alone}
 
 
+def reader(audit: Audit) -> str:
+    """What the reader of this audit is."""
+    made = audit.provenance
+    encoders = " and ".join(made.encoders or ())
+    kind = {
+        "words": f"an image encoder ({encoders}) that matches each image against your words",
+        "labels": f"a classifier on an image encoder ({encoders}), fitted to your labels",
+        "prompt score": f"an image encoder ({encoders}) that scores each image against its prompt",
+        "server": f"the vision-language model {made.reader_model}, asked a question for each concept",
+        "function": "your own function",
+        "table of scores": "the tool that wrote your table of scores",
+    }.get(audit.method, f"the run {made.run}" if made.run else f"the method {audit.method}")
+    return f"The reader is what decides whether an image shows a concept, and it can err. Here it is {kind}."
+
+
 def percent(rate: float | None) -> str:
     return "-" if rate is None else f"{rate:.0%}"
 
 
 def with_interval(rate: Rate) -> str:
     return "-" if rate.estimate is None else f"{percent(rate.estimate)} ({percent(rate.low)} to {percent(rate.high)})"
+
+
+def before(rate: Rate) -> str:
+    """The other side's rate, with its interval."""
+    interval = " to ".join(map(percent, rate.before_interval or ()))
+    return f"{percent(rate.before)} ({interval})" if interval else percent(rate.before)
 
 
 def expected(rate: Rate) -> str:
@@ -102,7 +123,7 @@ def _suspicion(audit: Audit, rate: Rate) -> str:
     seen = "the reader sees" if rate.basis == "words" else "the estimate is"
     text = f"{class_title(audit, rate.class_name)}: {seen} {rate.concept} in {with_interval(rate)} of the images"
     if rate.before is not None:
-        text += f", from {percent(rate.before)}"
+        text += f", from {before(rate)}"
     if rate.expected_low is not None:
         text += f", against an expected {expected(rate)}"
     if flagged := [audit.readings.plan.entries[row].name for row in flagged_rows(audit, rate)]:
@@ -266,8 +287,8 @@ def _change(audit: Audit, rates: list[Rate]) -> str:
     swap = f"{gained} in place of {lost}, as " if gained and lost else ""
     wanted = "" if lead.expected_low is None else f", against an expected {expected(lead)}"
     return (
-        f"{class_title(audit, lead.class_name)} {lead.change}: {swap}{lead.concept} went from {percent(lead.before)} "
-        f"to {percent(lead.estimate)} of the images{wanted}."
+        f"{class_title(audit, lead.class_name)} {lead.change}: {swap}{lead.concept} went from {before(lead)} "
+        f"to {with_interval(lead)} of the images{wanted}."
     )
 
 

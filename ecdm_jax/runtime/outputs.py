@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import json
+import os
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 from PIL import Image
 
 from ecdm_jax.errors import InputError
+from ecdm_jax.runtime.places import user_folder_between
 from ecdm_jax.runtime.storage import scratch_file
 
 OUTPUTS = Path("outputs")
@@ -27,6 +29,12 @@ def check_folder(folder: Path) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise InputError(f"Cannot write into {folder} ({error.strerror}). Choose another `out`.") from error
+
+
+def require_none_of(names: Iterable[str], folder: Path) -> None:
+    """For a job whose results have fixed names, in a folder that holds none of its own."""
+    if taken := next((name for name in names if os.path.lexists(folder / name)), None):
+        raise InputError(f"{folder / taken} exists, and would be replaced. Move it away, or choose another `out`.")
 
 
 def new_output_folder(job: str, parent: Path | None = None) -> Path:
@@ -79,12 +87,20 @@ def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
     risky = tuple("=+-@\t\r")
     cells = ([f"'{x}" if isinstance(x, str) and x.startswith(risky) else x for x in row] for row in rows)
     csv.writer(buffer := io.StringIO()).writerows(cells)
-    return buffer.getvalue().encode("utf-8-sig")
+    return buffer.getvalue().encode("utf-8-sig", "backslashreplace")
+
+
+def printable_name(name: str) -> str:
+    """The bytes of a file's name that are not UTF-8 are spelled out."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def shareable_path(path: str | Path) -> str:
     """For a file that others will read: the path from the working folder or, outside of that, only its last part."""
     whole = Path.cwd() / path
-    if ".." in whole.parts or whole == Path.cwd() or not whole.is_relative_to(Path.cwd()):
-        return whole.resolve().name
-    return whole.relative_to(Path.cwd()).as_posix()
+    if whole.resolve() == Path.home().resolve():
+        return "~"
+    is_inside = ".." not in whole.parts and Path.cwd() in whole.parents
+    if not is_inside or user_folder_between(Path.cwd(), whole):
+        return printable_name(whole.resolve().name)
+    return printable_name(whole.relative_to(Path.cwd()).as_posix())

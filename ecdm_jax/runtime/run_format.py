@@ -1,14 +1,15 @@
 """All that is known of how earlier versions stored a run. The rest of the code sees only the newest form."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-FORMAT = 2
+FORMAT = 3
 STORED_KEYS = {"label_noise": "doubt", "gradient_checkpointing": "recompute"}  # of a config's fields, in every format
 FIELDS = {key: field for field, key in STORED_KEYS.items()}
 ECBM_ENERGIES = 4
+PATH_KEYS = {"backbone", "backbone_config", "backbone_lora", "path", "encoder", "encoders", "id"}
 
 
 def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -22,6 +23,19 @@ def migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def with_stored_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     return _renamed(config, STORED_KEYS)
+
+
+def with_paths(stored: Mapping[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    """With a change to each name in the config and the backbone's record that may be a path."""
+
+    def changed(value: Any, key: str) -> Any:
+        if isinstance(value, dict):
+            return {name: changed(each, name) for name, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [changed(each, key) for each in value]
+        return change(value) if isinstance(value, str) and key in PATH_KEYS else value
+
+    return {**stored, "config": changed(stored["config"], ""), "backbone": changed(stored["backbone"], "")}
 
 
 def migrated_calibration(arrays: dict[str, Any]) -> dict[str, Any]:

@@ -8,11 +8,13 @@ from typing import Any
 
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.config import Config, ECBMConfig
-from ecdm_jax.errors import InputError, first_line
-from ecdm_jax.runtime.run_format import FORMAT, migrated, migrated_calibration, with_stored_keys
+from ecdm_jax.errors import InputError, first_line, unknown_name
+from ecdm_jax.runtime.places import hidden, revealed
+from ecdm_jax.runtime.run_format import FORMAT, migrated, migrated_calibration, with_paths, with_stored_keys
 from ecdm_jax.runtime.storage import atomic_write
 
 RUNS = Path("runs")
+BUILTIN_RUNS = {"builtin:demo": Path(__file__).parents[1] / "demo" / "run"}
 KINDS: dict[str, Any] = {"ecdm": Config, "ecbm": ECBMConfig}
 
 
@@ -69,13 +71,16 @@ class Run(TrainingFolder):
     def open(cls, folder: str | Path) -> "Run":
         from cattrs.errors import CattrsError  # cattrs would slow down --help
 
-        path = Path(folder) / "run.json"
+        if str(folder).startswith("builtin:") and str(folder) not in BUILTIN_RUNS:
+            raise unknown_name("built-in run", str(folder), BUILTIN_RUNS)
+        folder = BUILTIN_RUNS.get(str(folder), Path(folder))
+        path = folder / "run.json"
         if not path.is_file():
             raise InputError(f"{folder} is not a run: it has no run.json.")
         try:
             stored = json.loads(path.read_bytes())
             if stored["format"] <= FORMAT:
-                return cls._from_json(Path(folder), migrated(stored))
+                return cls._from_json(folder, with_paths(migrated(stored), lambda text: revealed(text, path.parent)))
         except (ValueError, KeyError, TypeError, AttributeError, CattrsError) as error:
             raise InputError(f"{path} is damaged ({type(error).__name__}: {first_line(error)}).") from error
         raise InputError(f"{path} has format {stored['format']}, and this version reads {FORMAT}. Upgrade ecdm-jax.")
@@ -89,6 +94,11 @@ class Run(TrainingFolder):
             raise ValueError(f"a group names {min(unknown)!r}, which is not among its concepts")
         config = KINDS[stored["kind"]].from_json(stored["config"])
         return cls(folder, config, vocabulary, stored["backbone"], stored["data"])
+
+    @property
+    def builtin(self) -> str | None:
+        """Its name, if it comes with the package."""
+        return next((name for name, folder in BUILTIN_RUNS.items() if folder == self.folder), None)
 
     @property
     def model_labelled(self) -> list[str]:
@@ -111,7 +121,7 @@ class Run(TrainingFolder):
         }
         self.folder.mkdir(parents=True, exist_ok=True)
         with atomic_write(self.folder / "run.json") as scratch:
-            scratch.write_text(json.dumps(stored, indent=2) + "\n")
+            scratch.write_text(json.dumps(with_paths(stored, lambda text: hidden(text, self.folder)), indent=2) + "\n")
 
     @property
     def _calibration(self) -> Path:
@@ -161,7 +171,7 @@ def newest_run(kind: str | None = None) -> Path:
     """The run under runs/ that was trained last; of this kind, if there is one."""
     folders = [path.parent for path in RUNS.glob("*/run.json")]
     if not folders:
-        raise InputError("There is no run under runs/. Train one with `ecdm train --config demo`, or pass `run`.")
+        raise InputError("There is no run under runs/. Give builtin:demo or a folder as `run`, or train one.")
 
     def rank(folder: Path) -> tuple[bool, float]:
         try:

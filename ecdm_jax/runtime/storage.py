@@ -8,9 +8,11 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock
+
+T = TypeVar("T")
 
 
 def cache_folder() -> Path:
@@ -79,11 +81,30 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 def cached(kind: str, name: str, build: Callable[[Path], object]) -> Path:
-    """The cache entry `kind/name`. `build(path)` writes it once; another process that wants it waits."""
+    """The cache entry `kind/name`. `build(path)` writes it once; another process that wants it waits.
+
+    One that has been cut short, as by a power failure or a copy that stopped, is built again.
+    """
     path = cache_folder() / kind / name
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
-        if not path.exists():
+        size = read_entry(size_file := Path(f"{path}.size"), json.loads)
+        is_whole = not size_file.exists() or (size is not None and _size(path) >= size["bytes"])
+        if not (path.exists() and is_whole):
+            shutil.rmtree(path, ignore_errors=True)
             with atomic_write(path) as scratch:
                 build(scratch)
+            write_bytes(size_file, json.dumps({"bytes": _size(path)}).encode())
     return path
+
+
+def _size(path: Path) -> int:
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+
+
+def read_entry(path: Path, parse: Callable[[bytes], T]) -> T | None:
+    """A small file of the cache. None if it is missing, or cut short."""
+    try:
+        return parse(path.read_bytes())
+    except (FileNotFoundError, ValueError, EOFError):
+        return None

@@ -1,149 +1,133 @@
 """What the controls of the Audit tab do. Nothing here knows Gradio."""
 
-import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ecdm_jax.api.ecdm import ECDM
 from ecdm_jax.api.reader import Reader
 from ecdm_jax.audit.audit import Audit
-from ecdm_jax.audit.to_check import Question, to_check
+from ecdm_jax.audit.conclusion import conclude
 from ecdm_jax.config import Model, RepairConfig
 from ecdm_jax.errors import InputError
-from ecdm_jax.readers.results import Picture
 from ecdm_jax.repair.results import Repair
-from ecdm_jax.runtime.outputs import csv_bytes, new_output_folder
-from ecdm_jax.runtime.storage import write_bytes
+from ecdm_jax.repair.targets import faults_of
 from ecdm_jax.serve.files import Files
+from ecdm_jax.serve.kept import Kept
+from ecdm_jax.serve.work import Work
 
-
-@dataclasses.dataclass
-class Review:
-    """An audit in its folder, with the user's answers so far: by concept and name, 1, 0, or None for can't tell."""
-
-    audit: Audit
-    folder: Path
-    repair: Callable[..., Repair] | None  # for an audit of a model
-    answers: dict[tuple[str, str], int | None] = dataclasses.field(default_factory=dict)
-
-    def next_picture(self, concept: str) -> Picture | None:
-        """In the order of verify.html."""
-        question = self._next_question(concept)
-        return question and question.place.picture
-
-    def _next_question(self, concept: str) -> Question | None:
-        questions = sorted(to_check(self.audit), key=lambda each: concept not in each.first_for)
-        return next((each for each in questions if (concept, each.place.entry.name) not in self.answers), None)
-
-    def answer(self, concept: str, value: int | None) -> None:
-        if question := self._next_question(concept):
-            self.answers[concept, question.place.entry.name] = value
-
-    def answered(self, concept: str) -> int:
-        return sum(name == concept and value is not None for (name, _), value in self.answers.items())
-
-    def apply_answers(self) -> None:
-        concepts = list(self.audit.reader)
-        if not any(map(self.answered, concepts)):
-            raise InputError("Answer a few checks first.")
-
-        def cell(concept: str, picture: str) -> int | str:
-            answer = self.answers.get((concept, picture), "")
-            return "?" if answer is None else answer
-
-        pictures = dict.fromkeys(picture for _, picture in self.answers)
-        rows = ([picture, *(cell(concept, picture) for concept in concepts)] for picture in pictures)
-        write_bytes(self.folder / "verify.csv", csv_bytes([["image", *concepts], *rows]))
-        self.audit = self.audit.decide(verify=self.folder / "verify.csv")
-        self.audit.save(self.folder)
+UPDATING = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True)
 class Asked:
     """What the user has typed and ticked. Each text has an entry on each line."""
 
-    words: str
-    subject: str
-    reader_url: str
-    reader_model: str
-    prompts: str
-    classes: Sequence[str]
-    count: int | None
-    extras: Sequence[str]  # the names of options that are turned on, such as "discover"
+    words: str = ""
+    subject: str = ""
+    prompts: str = ""
+    classes: Sequence[str] = ()
+    count: int | None = 0
+    extras: Sequence[str] = ()  # the names of options that are turned on, such as "discover"
+
+
+@dataclasses.dataclass(frozen=True)
+class Server:
+    """A vision-language reader. It is never stored, so that nothing is sent to one that was typed on another day."""
+
+    reader_url: str = ""
+    reader_model: str = ""
 
     @property
-    def names_a_reader(self) -> bool:
-        """Otherwise a run reads its own concepts."""
-        return bool(_lines(self.words) or _lines(self.reader_url))
+    def options(self) -> dict[str, str]:
+        return {name: text.strip() for name, text in vars(self).items() if text.strip()}
 
 
 @dataclasses.dataclass(frozen=True)
 class Auditing:
     """`model` is the run, if there is one, and `inspected` the generator that is audited and repaired.
 
-    What a model draws, and its LoRAs, are kept in `out`, as they took long to make.
+    Audits and repairs are known by their names in `kept`, and uploads by their paths in it.
     """
 
     files: Files
-    out: Path
+    kept: Kept
     model: ECDM | None = None
     inspected: Model = dataclasses.field(default_factory=Model)
     encoders: Sequence[str] = ()
     precision: str = "auto"
     batch_size: int | None = None
+    work: Work = dataclasses.field(default_factory=Work)
 
     @property
     def can_draw(self) -> bool:
         return bool(self.model or self.inspected.name)
 
-    def audit_folder(self, pictures: Path | None, asked: Asked, expect: Path | None) -> Review:
-        """With no words, a run reads its own concepts."""
-        if pictures is None:
-            raise InputError("Drop in a folder of images first.")
-        out = self.files.new_folder() / "audit"
-        options: dict[str, Any] = dict.fromkeys(asked.extras, True)
-        if self.model and not asked.names_a_reader:
-            return Review(self.model.audit(images=pictures, expect=expect, out=out, **options), out, None)
-        return Review(self._reader(asked).audit(pictures, expect=expect, out=out, **options), out, None)
+    def audit(self, images: str | None, asked: Asked, server: Server, expect: str | None) -> str:
+        """Of uploaded `images` or, with none, of the model. With no words, a run reads its own concepts."""
+        options: dict[str, Any] = dict.fromkeys(asked.extras, True) | {"expect": expect and self.kept.root / expect}
+        if not images:
+            options |= {"prompts": _lines(asked.prompts), "classes": asked.classes, "count": asked.count or None}
+        folder = self.kept.root / images if images else None
 
-    def audit_model(self, asked: Asked, expect: Path | None) -> Review:
-        """Likewise. With no prompts, a run draws its own classes."""
-        options: dict[str, Any] = {"prompts": _lines(asked.prompts), "classes": asked.classes, "expect": expect}
-        options |= dict.fromkeys(asked.extras, True) | {"count": asked.count or None}
-        with self._new_folder("audit") as out:
-            if self.model and not asked.names_a_reader:
-                return Review(self.model.audit(self.inspected, out=out, **options), out, self.model.repair)
-            if not self.inspected.name:
-                raise InputError("To audit a model in your own words, start the page with: ecdm serve --model MODEL")
-            reader = self._reader(asked)
-            audit = reader.audit(self.inspected, batch_size=self.batch_size, out=out, **options)
-            return Review(audit, out, functools.partial(reader.repair, batch_size=self.batch_size))
+        def work(out: Path) -> Audit:
+            if self.model and not (_lines(asked.words) or server.options):
+                return self.model.audit(None if folder else self.inspected, images=folder, out=out, **options)
+            subject = asked.subject.strip() or None
+            reader = Reader(_lines(asked.words), subject=subject, **self._opening, **server.options)
+            if folder:
+                return reader.audit(folder, out=out, **options)
+            return reader.audit(**self._drawing(options), batch_size=self.batch_size, out=out)
 
-    def repair(self, review: Review, steps: int, count: int | None, keep: str, wordings: str) -> Repair:
-        assert review.repair, "only a model's audit offers a repair"
-        config, options = RepairConfig(steps=steps), {"keep": _lines(keep), "wordings": _lines(wordings)}
-        with self._new_folder("repair") as out:
-            return review.repair(review.audit, count=count, config=config, out=out, **options)
+        record = {"asked": dataclasses.asdict(asked), "images": images, "expect": expect}
+        with self.work.doing("Auditing"):
+            return self.kept.run("audit", [record["asked"], images], record, work)[0]
 
-    def _reader(self, asked: Asked) -> Reader:
-        given = {
-            name: (getattr(asked, name) or "").strip() or None for name in ("subject", "reader_url", "reader_model")
-        }
-        return Reader(_lines(asked.words), encoders=self.encoders, precision=self.precision, **given)
+    def updated(self, name: str) -> Audit:
+        """Decided with every answer so far."""
+        with UPDATING:
+            audit = Audit.load(folder := self.kept.audit_folder(name))
+            if (verified := self.kept.answers.verified(audit)) != audit.criteria.verified:
+                stored, criteria = audit.stored, dataclasses.replace(audit.criteria, verified=verified)
+                (audit := Audit.of(conclude(stored.sides, criteria, stored.discovered))).save(folder)
+            return audit
 
-    @contextlib.contextmanager
-    def _new_folder(self, job: str) -> Iterator[Path]:
-        """It goes again if the job has left it empty."""
-        folder = new_output_folder(job, self.out)
-        try:
-            yield folder
-        finally:
-            with contextlib.suppress(OSError):
-                folder.rmdir()
+    def can_repair(self, audit: Audit) -> bool:
+        is_at_hand = bool(self.model) or not audit.provenance.run
+        return bool(audit.provenance.model and is_at_hand and not audit.against and faults_of(audit))
+
+    def repair(self, name: str, server: Server, steps: int, count: int | None, keep: str, wordings: str) -> None:
+        """The same request again resumes, and takes in the answers on its proof."""
+        audit = self.updated(name)
+        options: dict[str, Any] = {"count": count, "keep": _lines(keep), "wordings": _lines(wordings)}
+        options["config"] = RepairConfig(steps=steps)
+
+        def work(out: Path) -> Repair:
+            if out.name in self.kept.names():
+                self.updated(out.name)
+            if self.model and audit.provenance.run:
+                return self.model.repair(audit, out=out, **options)
+            reader = Reader.of_audit(audit, precision=self.precision, **server.options)
+            return reader.repair(audit, batch_size=self.batch_size, out=out, **options)
+
+        with self.work.doing("Repairing"):
+            if not self.kept.run("repair", [name, repr(options)], {"audit": name}, work)[1].lora:
+                raise InputError("With your answers, there is nothing to repair.")
+
+    @property
+    def _opening(self) -> dict[str, Any]:
+        return {"encoders": self.encoders, "precision": self.precision}
+
+    def _drawing(self, options: dict[str, Any]) -> dict[str, Any]:
+        """For words to read. A run lends its backbone and its classes' prompts, where none are given."""
+        model, prompts = self.inspected, options["prompts"]
+        if self.model:
+            model = dataclasses.replace(model, name=model.name or self.model.backbone_name)
+            prompts = prompts or list(map(self.model.prompt_of, options["classes"] or self.model.class_names))
+        return options | {"images": model, "prompts": prompts, "classes": ()}
 
 
-def _lines(text: str | None) -> list[str]:
-    return [line.strip() for line in (text or "").splitlines() if line.strip()]
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]

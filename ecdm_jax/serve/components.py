@@ -10,6 +10,7 @@ import gradio as gr
 
 from ecdm_jax.errors import InputError
 from ecdm_jax.serve.files import Upload
+from ecdm_jax.serve.work import Cancelled
 
 # One job at a time, in order. So a change that clears a result always comes after the job that made it.
 EVENT: dict[str, Any] = {"concurrency_id": "model", "api_visibility": "private"}
@@ -31,6 +32,9 @@ def explained(action: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
         try:
             return action(*args)
+        except Cancelled as cancelled:
+            gr.Info(str(cancelled))
+            return gr.skip()
         except (InputError, OSError) as error:
             raise gr.Error(html.escape(str(error)), duration=None, print_exception=False) from error
 

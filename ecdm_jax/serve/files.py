@@ -1,16 +1,18 @@
-"""The page's own folder: uploads as they were arranged, and results under names that tell them apart."""
+"""The page's temporary folder: uploads, and results under names that tell them apart."""
 
 import dataclasses
 import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from PIL import Image
 
 from ecdm_jax.data.pictures.images import UnreadableImage, read_image, safe_name
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.outputs import save_image
+from ecdm_jax.runtime.storage import file_digest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,15 +44,31 @@ class Files:
         """A copy that the page may serve."""
         return str(shutil.copy(file, self.new_folder()))
 
-    def folder_of(self, uploads: Sequence[str], places: Sequence[str]) -> Path:
-        """Gradio forgets where in the folder each upload lay, and `places` says so. Sub-folders may be classes."""
-        if len(places) != len(uploads):
-            raise InputError("Some of the folder's files did not arrive. Choose it again.")
-        folder = self.new_folder() / "pictures"
-        for upload, place in zip(uploads, map(PurePosixPath, places), strict=True):
-            if not (path := (folder / place).resolve()).is_relative_to(folder.resolve()):
-                raise InputError(f"The file {place} lies outside the folder.")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(upload, path)
-        inside = list(folder.iterdir())
-        return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
+
+def placed(uploads: Sequence[str], places: Sequence[dict[str, Any]]) -> dict[str, Path]:
+    """Each upload by its path in its folder, which Gradio forgets. Sub-folders may be classes.
+
+    `places` has the `path`, the `hash` and the number of the `drop` of every file that was ever chosen, oldest first.
+    """
+    unused: dict[str, list[dict[str, Any]]] = {}
+    for place in reversed(places):
+        unused.setdefault(place["hash"], []).append(place)
+    found = []
+    for upload in map(Path, uploads):
+        if not (same := unused.get(file_digest(upload))):
+            raise InputError(f"{upload.name} did not arrive whole. Clear the folder, and choose it again.")
+        place = min(same, key=lambda x: safe_name(PurePosixPath(x["path"]).name) != safe_name(upload.name))
+        same.remove(place)
+        found.append((place["drop"], place["path"], upload))
+    files: dict[str, Path] = {}
+    for drop in sorted({drop for drop, _, _ in found}):
+        own = {path: upload for its, path, upload in found if its == drop}
+        if any(file_digest(files[path]) != file_digest(own[path]) for path in own.keys() & files.keys()):
+            own = {_renamed(path, drop): upload for path, upload in own.items()}  # another folder of the same name
+        files |= own
+    return files
+
+
+def _renamed(path: str, drop: int) -> str:
+    first, slash, rest = path.partition("/")
+    return f"{first} ({drop})/{rest}" if slash else f"({drop}) {first}"

@@ -40,11 +40,11 @@ def with_drawn_images(config: Config, data: Drawn, out: Path) -> Config:
         config.backbone, config.backbone_lora, (), config.backbone_config, config.prediction_type, config.clip_skip
     )
     backbone = open_backbone(model, config.precision)
-    size = backbone.image_size(data.image_size)
+    size, sampling = backbone.image_size(data.image_size), config.sampling.or_guidance(backbone.usual_sampling.guidance)
     identity = [
         backbone.key,
         size,
-        config.sampling.guidance,
+        sampling.guidance,
         data.seed,
         data.count,
         data.prompts,
@@ -55,7 +55,7 @@ def with_drawn_images(config: Config, data: Drawn, out: Path) -> Config:
     _require_room(folder, record)
     if hosts.agreed(not all(map(Path.is_file, requests.files))):
         encoders = pixel_encoders(data.encoder or config.calibration.encoders, False, "data.encoder")
-        paths = PathSampler(InspectedModel(backbone, config.sampling, "{}").sampler(data.seed, size))
+        paths = PathSampler(InspectedModel(backbone, sampling, "{}").sampler(data.seed, size))
         steerer = Steerer(paths, PixelReader(vocabulary, data.subject_noun, encoders), out)
         indices = paths.new_indices(data.count)
         advice = (

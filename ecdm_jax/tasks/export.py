@@ -1,4 +1,4 @@
-"""A copy of a run that can be shared: it holds none of the training images, and not their folder's path."""
+"""A copy of a run that can be shared: without the training images and the paths that formats 1 and 2 hold."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,7 +20,7 @@ def export(run: Run, fitted: FittedReader, subspace: Callable[[], Subspace | Non
         raise InputError(f"{folder} exists already. Choose a new folder for the copy.")
     config = run.config
     fitted = fitted.replace(examples=None)
-    if not (fitted.subspace or fitted.subject_profile):  # format 1 knows its subject only from the examples
+    if not fitted.subspace:  # those formats may know their subject only from the examples
         fitted = fitted.replace(subspace=subspace())
     if isinstance(config.data, FromFiles):
         config = replace(config, data=replace(config.data, path=None))
@@ -29,5 +29,3 @@ def export(run: Run, fitted: FittedReader, subspace: Callable[[], Subspace | Non
         copy.write()
         copy.save_step(config.steps, run.load_step())
         copy.save_calibration(fitted.to_arrays())
-        for marker in scratch.rglob("commit_success.txt"):  # Orbax writes the absolute path into it
-            marker.write_text("")

@@ -1,7 +1,7 @@
 """p(hidden part, c | visible part, y): infer the concepts, then fill the mask with them (Sec. 3.6, Eq. 19)."""
 
 import dataclasses
-import logging
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +17,7 @@ from ecdm_jax.config import Sampling
 from ecdm_jax.data.pictures.images import fit, read_image, resample, to_image, to_values
 from ecdm_jax.data.pictures.masks import Mask, fill, paste
 from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.diffusion.editing import inpaint, with_window
+from ecdm_jax.diffusion.editing import inpaint, steered_noise
 from ecdm_jax.diffusion.sampling import example_keys
 from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.errors import check_draws
@@ -27,34 +27,28 @@ from ecdm_jax.readers.results import Picture
 from ecdm_jax.runtime.jit import per_image
 from ecdm_jax.runtime.progress import progress
 from ecdm_jax.tasks.concept_generator import ConceptGenerator
-from ecdm_jax.tasks.editing.canvas import canvas_batches, canvas_size, latent_region, plan_for
-from ecdm_jax.tasks.editing.windows import subject_places, window_starts
+from ecdm_jax.tasks.editing.canvas import canvas_batches, canvas_size, latent_region
+from ecdm_jax.tasks.editing.windows import by_squares, subject_places
 from ecdm_jax.tasks.prior import ConceptPrior, Instruction
 from ecdm_jax.tasks.results import Imputation
 
-log = logging.getLogger(__name__)
-
 GRADIENTS = 2  # rows of the UNet for each image: both branches of guidance
-RECONSTRUCTION_WEIGHT = 1.0  # how strongly the visible part steers the hidden one; see `inpaint`
+RECONSTRUCTION_WEIGHT = 1.0  # how strongly the visible part steers the hidden one; see `steered_noise`
 
 
-@per_image("known", "conditioning", "examples", "starts")
-def inpaint_latents(
+@per_image("latents", "known", "region", "conditioning")
+def filling_noise(
     diffusion: Diffusion,
-    known: Array,
     conditioning: Conditioning,
     away_from: Conditioning,
-    timesteps: Array,
-    seed: Any,
-    examples: Array,
-    starts: Array,
-    region: Array,
     guidance: Any,
+    latents: Array,
+    timestep: Array,
+    known: Array,
+    region: Array,
 ) -> Array:
-    denoise = with_window(diffusion.guided(conditioning, away_from, guidance), starts)
-    return inpaint(
-        denoise, diffusion.schedule, known, timesteps, example_keys(seed, examples), region, RECONSTRUCTION_WEIGHT
-    )
+    denoise = diffusion.guided(conditioning, away_from, guidance)
+    return steered_noise(denoise, diffusion.schedule, known, region, RECONSTRUCTION_WEIGHT, latents, timestep)
 
 
 def _contrast(model: ConceptModel, settings: Labels) -> Conditioning:
@@ -122,21 +116,17 @@ class Imputer:
         """One batch. Each image has its own `conditioning`, and guidance points away from `away_from`."""
         backbone, size = self.generator.backbone, canvas_size(self.generator, *mask.shape)
         known = backbone.encode(np.stack([resample(values, size) for values in visible]))
-        diffusion = Diffusion.of(backbone, plan_for(self.generator, size, GRADIENTS).gradient_checkpointing)
+        diffusion = Diffusion.of(backbone, self.generator.plan(GRADIENTS).gradient_checkpointing)
         timesteps, region = diffusion.schedule.timesteps(self.sampling.steps), latent_region(mask, known.shape[1:])
-        starts = window_starts(subject_places(self.reader, list(map(to_image, visible))), known.shape[1:])
-        conditioning, away_from = jax.device_get((conditioning, away_from))
-        guidance = float(self.sampling.guidance)
-        filled = inpaint_latents(
-            diffusion, known, conditioning, away_from, timesteps, seed, examples, starts, region, guidance
+        told = jax.device_get((conditioning, away_from))
+        predict = functools.partial(filling_noise, diffusion, *told, self.sampling.scale)
+        steered = by_squares(predict, subject_places(self.reader, list(map(to_image, visible))), known, region)
+        keys = example_keys(seed, jnp.asarray(examples))
+        filled = np.asarray(
+            inpaint(steered, diffusion.schedule, jnp.asarray(known), timesteps, keys, jnp.asarray(region))
         )
         patches = (resample(patch, mask.shape) for patch in backbone.decode(filled))
         return [to_image(paste(old, new, mask)) for old, new in zip(visible, patches, strict=True)]
 
     def _masked_reader(self, mask: Mask) -> MaskedReader | None:
-        if not (self.reads_visible and self.reader):
-            return None
-        if not (examples := self.reader.fitted.examples):
-            log.warning("This run was exported without its examples, so the visible part does not choose the concepts.")
-            return None
-        return MaskedReader(self.reader, examples, mask)
+        return MaskedReader(self.reader, mask) if self.reads_visible and self.reader else None

@@ -22,6 +22,7 @@ from ecdm_jax.readers.energy import EnergyReader
 from ecdm_jax.readers.results import Picture, disagreements
 from ecdm_jax.tasks.concept_generator import ConceptGenerator
 from ecdm_jax.tasks.editing.canvas import canvas_batches
+from ecdm_jax.tasks.editing.confirming import confirmed
 from ecdm_jax.tasks.editing.editor import Editor, EditRequest
 from ecdm_jax.tasks.editing.similarity import similarity
 from ecdm_jax.tasks.editing.ties import Ties
@@ -67,12 +68,12 @@ class Edit:
 
 @dataclasses.dataclass(frozen=True)
 class Intervener:
-    """`interpreter` reads the images before and after. `finder` finds the subject in one that is not square."""
+    """`interpreter` reads the images before and after. The fitted `reader` finds the subject, and confirms."""
 
     prior: ConceptPrior
     generator: ConceptGenerator
     interpreter: Interpreter
-    finder: EnergyReader | None
+    reader: EnergyReader | None
     sampling: Sampling
 
     def intervene(
@@ -92,8 +93,16 @@ class Intervener:
             raise InputError("Say what to change: `settings`, `sweep`, or `class_name` to correct what debug flags.")
         list(canvas_batches(self.generator, images, mask))  # a mask that does not fit is refused before any work
         edits = self._edits(images, instructions, asked, options)
-        if not options.regenerate:
-            return self._edit(images, edits, mask, options)
+        results = (
+            self._drawn(images, edits, options) if options.regenerate else self._edit(images, edits, mask, options)
+        )
+        if not self.reader:
+            return results
+        sources = [square_at(images[edit.example], edit.place) for edit in edits]
+        edited = [square_at(result.image, edit.place) for result, edit in zip(results, edits, strict=True)]
+        return confirmed(self.reader, results, sources, edited)
+
+    def _drawn(self, images: Sequence[Picture], edits: list[Edit], options: InterveneOptions) -> list[Intervention]:
         sampler = self.generator.sampler(self.sampling, options.seed)
         vectors, examples = np.stack([edit.target for edit in edits]), np.array([edit.example for edit in edits])
         made = sampler.pictures(self.generator.latents_with(sampler, vectors, examples))
@@ -107,7 +116,7 @@ class Intervener:
         options: InterveneOptions,
     ) -> list[Edit]:
         """One for each image, or five for a sweep."""
-        prior, places, edits = self.prior, subject_places(self.finder, images), []
+        prior, places, edits = self.prior, subject_places(self.reader, images), []
         readings, abstained, _ = self.interpreter.read(list(map(square_at, images, places)), instructions)
         for example, (y, requests, reading) in enumerate(zip(instructions, asked, readings, strict=True)):
             if reason := abstained[example]:
@@ -131,9 +140,9 @@ class Intervener:
         model, sampling, ties = self.prior.model, self.sampling, Ties.of(self.prior)
         if not options.sweep:
             edits = [_with_ties(self.prior, edit, ties) for edit in edits]
-        tries = [Attempt(sampling.guidance, 1.0 if options.strength is None else options.strength)]
+        tries = [Attempt(sampling.scale, 1.0 if options.strength is None else options.strength)]
         if options.strength is None and options.guidance is None:
-            tries = attempts(sampling.guidance)
+            tries = attempts(sampling.scale)
         unknown, results = np.asarray(model.constants.means), dict[int, Intervention]()
         pending, batch = list(range(len(edits))), min(self.generator.batch_size(), len(edits))
         for guidance, strength, frees_related in tries:

@@ -32,6 +32,7 @@ from ecdm_jax.runtime.outputs import shareable_path
 from ecdm_jax.runtime.runs import Run
 from ecdm_jax.tasks.audit import LearnedClasses
 from ecdm_jax.tasks.concept_generator import ConceptGenerator
+from ecdm_jax.tasks.examples import drawn_examples
 from ecdm_jax.tasks.impute import Imputer
 from ecdm_jax.tasks.inspected import InspectedModel, open_backbone
 from ecdm_jax.tasks.interpret import Interpreter
@@ -53,7 +54,7 @@ class LoadedRun:
         self.run.require_kind("ecdm")
         self.config = self.run.config.with_paper_inference() if self.options.preset else self.run.config
         self.vocabulary = self.run.vocabulary
-        self._backbone_id = self.options.backbone or self.run.backbone["id"]
+        self.backbone_id = self.options.backbone or self.run.backbone["id"]
         self._loras = listed(self.options.backbone_loras)
         stored = self.run.load_step()
         if stored["step"] < self.config.steps:
@@ -72,7 +73,7 @@ class LoadedRun:
         try:
             backbone = self._open(Model())
         except ModelNotFound as error:
-            if self._backbone_id == self.run.backbone["id"]:
+            if self.backbone_id == self.run.backbone["id"]:
                 raise InputError(f"{error}\nIf the run's backbone has moved, name it with `backbone`.") from error
             raise
         if not backbone.fingerprint.matches(Fingerprint(**self.run.backbone["fingerprint"])):
@@ -93,8 +94,8 @@ class LoadedRun:
             keeps_clip_skip = not model.loras or config.clip_skip  # otherwise, the headers of all the LoRAs decide
             model = dataclasses.replace(
                 model,
-                name=self._backbone_id,
-                config=config.backbone_config if Path(self._backbone_id).is_file() else None,
+                name=self.backbone_id,
+                config=config.backbone_config if Path(self.backbone_id).is_file() else None,
                 loras=(*(self._loras or config.backbone_lora), *model.loras),
                 prediction_type=model.prediction_type or record.get("prediction_type"),
                 clip_skip=model.clip_skip or (record.get("clip_skip") if keeps_clip_skip else None),
@@ -126,6 +127,7 @@ class LoadedRun:
             backbone=self.backbone,
             size=self.generator.size,
             open_encoders=lambda: self.encoders,
+            draw_examples=lambda key, count: drawn_examples(self.prior, self.generator, key, count),
             model_labelled=self.run.model_labelled,
         )
 
@@ -179,8 +181,8 @@ class LoadedRun:
     def auditor(self, model: InspectedModel, options: MethodOptions | None = None) -> Auditor:
         own_template = model.prompt_template == self.config.data.prompt_template
         provenance = Provenance(
-            run=shareable_path(self.run.folder),
-            run_folder=str(self.run.folder.resolve()),
+            run=self.run.builtin or shareable_path(self.run.folder),
+            run_folder=self.run.builtin or str(self.run.folder.resolve()),
             variant=self.config.variant,
             caveats=self.run.data["caveats"],
             sampling=model.sampling,

@@ -40,6 +40,8 @@ class Intervention(Result):
         caveats: The changed concepts that the training data does not tell apart from others.
         tied: The concepts that changed as well, because the training data has them go with one of `changes`.
         similarity: How well the outlines of `image` match those of `source`, up to 1. None for a regenerated image.
+        unconfirmed: The changes that a second look does not find. It played no part in choosing the edit.
+        same_subject: Whether the reader's features still show the same subject, and not, say, a blob.
         sweep: The concept that is swept, if this is one step of a sweep.
     """
 
@@ -51,22 +53,28 @@ class Intervention(Result):
     caveats: dict[str, str]
     tied: Probabilities = field(default_factory=dict)
     similarity: float | None = None
+    unconfirmed: list[str] = field(default_factory=list)
+    same_subject: bool = True
     sweep: str | None = None
 
     @property
     def recognisable(self) -> bool:
         """False if the edit has changed the image so much that it is another one."""
-        return self.similarity is None or self.similarity >= RECOGNISABLE
+        return self.similarity is None or (self.similarity >= RECOGNISABLE and self.same_subject)
+
+    @property
+    def decided(self) -> dict[str, bool]:
+        """The changes that can be checked, as present or absent. Values between 0.25 and 0.75 cannot."""
+        return {name: value > 0.5 for name, value in self.changes.items() if abs(value - 0.5) >= 0.25}
 
     @property
     def failed(self) -> list[str]:
-        """The changes that the reader does not see in the result. Values between 0.25 and 0.75 are not checked."""
-        decided = {name: value > 0.5 for name, value in self.changes.items() if abs(value - 0.5) >= 0.25}
-        return [name for name, present in decided.items() if (self.after[name] > 0.5) != present]
+        """Those that the reader does not see in the result, or that are unconfirmed."""
+        return [x for x, present in self.decided.items() if (self.after[x] > 0.5) != present or x in self.unconfirmed]
 
     @property
     def succeeded(self) -> bool:
-        """Whether the reader sees every change in the result, and the image is still recognisable."""
+        """Whether every change is seen in the result and confirmed, and the image is still recognisable."""
         return not self.failed and self.recognisable
 
 

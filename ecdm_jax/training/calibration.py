@@ -19,7 +19,7 @@ from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.energy.features import EnergyFeatures, Grid
 from ecdm_jax.energy.model import ConceptModel
 from ecdm_jax.energy.space import ConceptSpace
-from ecdm_jax.readers.calibration import Calibrator, ConceptFeatures, FittedReader, LabelledLatents, concept_features
+from ecdm_jax.readers.calibration import Calibrator, ConceptFeatures, FittedReader, concept_features
 from ecdm_jax.readers.outliers import SubjectProfile, Subspace
 from ecdm_jax.readers.probe import Probe
 from ecdm_jax.runtime.batching import in_batches
@@ -27,7 +27,9 @@ from ecdm_jax.runtime.batching import in_batches
 log = logging.getLogger(__name__)
 
 ENOUGH = 32  # calibration images
-EXAMPLES = 512
+SUBSPACE_IMAGES = 512
+FIRST_IMAGES, WORTHWHILE = 256, 0.94  # they are doubled while that leaves less than this share of the probe's error
+FEWEST_CASES = 24  # of a concept's rarer value, before that can end
 
 
 def fit_reader(
@@ -72,8 +74,7 @@ def fit_reader(
     features[: len(stand_ins), :, 0] = left_out[: len(stand_ins)]
     pixel_probe = profile = None
     if encoders:
-        parts = _pixel_features(encoders, dataset, training, config.data.image_size)
-        pixel_probe, left_out = Probe.fit(flatten(parts), dataset.labels_of(training))
+        parts, pixel_probe, left_out = _pixel_probe(encoders, dataset, training, config.data.image_size)
         outputs = pixel_probe(flatten(_pixel_features(encoders, dataset, scored, config.data.image_size)))
         outputs[: len(stand_ins)] = left_out[: len(stand_ins)]
         features = np.concatenate([features, outputs[..., None]], axis=-1)
@@ -86,11 +87,34 @@ def fit_reader(
         log.warning("The test split is empty, so the accuracy of interpret is not measured.")
         readings = np.zeros((1, features.shape[1]), np.float32)
         labels = Labels(readings, readings > 0)
-    kept = np.concatenate([held_out, training])[:EXAMPLES]
-    examples = LabelledLatents(latents[kept].astype(np.float16), dataset.classes[kept], dataset.labels_of(kept))
-    subspace = None if profile else Subspace.fit(activations[:EXAMPLES])
+    subspace = Subspace.fit(activations[:SUBSPACE_IMAGES])
     record = readings, labels, not len(stand_ins)
-    return FittedReader(grid, probe, calibrator, examples, *record, pixel_probe, profile, subspace)
+    return FittedReader(grid, probe, calibrator, None, *record, pixel_probe, profile, subspace)
+
+
+def _pixel_probe(
+    encoders: Sequence[ImageEncoder], dataset: Dataset, rows: np.ndarray, side: int | None
+) -> tuple[list[np.ndarray], Probe, np.ndarray]:
+    """The features, the probe, and its leave-one-out outputs. The encoders are slow, so it takes no more than help."""
+    count, earlier = FIRST_IMAGES, np.zeros((0, 0))
+    while True:
+        parts, labels = _pixel_features(encoders, dataset, rows[:count], side), dataset.labels_of(rows[:count])
+        probe, left_out = Probe.fit(flatten(parts), labels)
+        errors = labels.known * (labels.values - dataset.rates(rows[:count], 0.5) - left_out) ** 2
+        has_helped = not len(earlier) or errors[: len(earlier)].sum() < WORTHWHILE * earlier.sum()
+        if count >= len(rows) or not (has_helped or _lacks_cases(labels, dataset.labels_of(rows))):
+            log.info("The encoders' probe has learned from %d of %d images.", len(errors), len(rows))
+            return parts, probe, left_out
+        count, earlier = 2 * count, errors
+
+
+def _lacks_cases(used: Labels, every: Labels) -> bool:
+    """Whether a rare value has few cases among the images that are used, and enough among all."""
+
+    def rarer(labels: Labels) -> np.ndarray:
+        return np.minimum(*((labels.known & ((labels.values > 0.5) == value)).sum(0) for value in (True, False)))
+
+    return bool(((rarer(used) < FEWEST_CASES) & (rarer(every) >= FEWEST_CASES)).any())
 
 
 def _pixel_features(

@@ -22,6 +22,7 @@ from ecdm_jax.encoders.opening import open_encoder
 from ecdm_jax.encoders.siglip import SiglipImages
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.energy.concept import concept_loss
+from ecdm_jax.energy.energies import Energies
 from ecdm_jax.energy.features import GRADIENTS
 from ecdm_jax.energy.mapping import mapping_loss
 from ecdm_jax.energy.model import ConceptModel, Constants
@@ -30,6 +31,7 @@ from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import hosts
 from ecdm_jax.training.batches import Rows, label_statistics, training_rows
 from ecdm_jax.training.calibration import fit_reader
+from ecdm_jax.training.loss_term import LossTerm, term_loss
 from ecdm_jax.training.pieces import fitted_pieces, state_bytes
 from ecdm_jax.training.step import Problem
 from ecdm_jax.weights.files import canonical_id
@@ -72,14 +74,17 @@ def initial_model(config: Config, backbone: Backbone, dataset: Dataset) -> Conce
 
 
 def total_loss(
-    params: Any, frozen: tuple[ConceptModel, Diffusion], batch: Batch, key: Array
+    params: Any, frozen: Energies, batch: Batch, key: Array, term: LossTerm | None = None
 ) -> tuple[Array, dict[str, Array]]:
-    """L_total = L_concept + lambda_m L_map (Eq. 4)."""
-    model, diffusion, (images, labels) = frozen[0].replace(params=params), frozen[1], batch
+    """L_total = L_concept + lambda_m L_map (Eq. 4), and the caller's own term."""
+    model, diffusion, (images, labels) = frozen.model.replace(params=params), frozen.diffusion, batch
     concept_key, mapping_key = jax.random.split(key)
     concept = concept_loss(model, diffusion, images.inputs, images.labels, images.keys(concept_key))
     mapping = mapping_loss(model, labels.classes, labels.labels, labels.keys(mapping_key))
-    return concept + model.method.mapping_weight * mapping, {"concept_loss": concept, "mapping_loss": mapping}
+    total, parts = concept + model.method.mapping_weight * mapping, {"concept_loss": concept, "mapping_loss": mapping}
+    if term:
+        parts["own_loss"] = term_loss(term, frozen.replace(params=params), images, jax.random.fold_in(key, 2))
+    return total + parts.get("own_loss", 0), parts
 
 
 def _reader_encoders(models: Sequence[str]) -> list[ImageEncoder]:
@@ -97,9 +102,10 @@ def _reader_encoders(models: Sequence[str]) -> list[ImageEncoder]:
 
 
 class ECDMRecipe:
-    """`config` has the backbone's own id, and the image size filled in."""
+    """`config` has the backbone's own id, and the image size and the guidance filled in."""
 
-    def __init__(self, config: Config, dataset: Dataset) -> None:
+    def __init__(self, config: Config, dataset: Dataset, term: LossTerm | None = None) -> None:
+        self.loss = functools.partial(total_loss, term=term) if term else total_loss
         self.backbone = Backbone(
             config.backbone,
             config.precision,
@@ -118,6 +124,7 @@ class ECDMRecipe:
             backbone_config=config.backbone_config and canonical_id(config.backbone_config),
             backbone_lora=tuple(map(str, self.backbone.loras)),
             data=dataclasses.replace(config.data, image_size=self.size[0]),
+            sampling=config.sampling.or_guidance(self.backbone.usual_sampling.guidance),
             calibration=dataclasses.replace(config.calibration, encoders=tuple(each.id for each in self.encoders)),
         )
         self.record = self.backbone.record | {"encoders": [encoder.record for encoder in self.encoders]}
@@ -141,7 +148,8 @@ class ECDMRecipe:
         labels = training_rows(self.dataset, None, config.mapping_batch_size, config.seed)
         sizes = config.batch_size, config.mapping_batch_size
         pieces = fitted_pieces(self.backbone, self.size, sizes, config.accumulate, state_bytes(model.params))
-        frozen = (model.replace(params=None), Diffusion.of(self.backbone, pieces.gradient_checkpointing))
+        diffusion = Diffusion.of(self.backbone, pieces.gradient_checkpointing)
+        frozen = Energies.of(model.replace(params=None), diffusion, self.dataset.vocabulary)
         constants = {name: x for name, x in serialization.to_state_dict(model.constants).items() if x is not None}
         if pieces.per_batch > config.accumulate or pieces.gradient_checkpointing > config.gradient_checkpointing:
             how = f"{pieces.per_batch} piece(s)"
@@ -152,7 +160,7 @@ class ECDMRecipe:
         def batch_at(step: int) -> Batch:
             return Batch(images(step), labels(step))
 
-        return Problem(total_loss, model.params, frozen, batch_at, {"constants": constants}, pieces.per_batch)
+        return Problem(self.loss, model.params, frozen, batch_at, {"constants": constants}, pieces.per_batch)
 
     def calibrate(self, params: Any, latents: np.ndarray) -> dict[str, Any]:
         batch, checkpointing = self.backbone.plan(self.size, GRADIENTS)

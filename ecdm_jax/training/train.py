@@ -19,7 +19,7 @@ from ecdm_jax.data.datasets.latents import content_digests
 from ecdm_jax.errors import InputError, check_can_train
 from ecdm_jax.runtime import devices, hosts
 from ecdm_jax.runtime.outputs import check_folder, save_csv
-from ecdm_jax.runtime.runs import Run
+from ecdm_jax.runtime.runs import BUILTIN_RUNS, Run
 from ecdm_jax.training.changes import part_digests, require_same
 from ecdm_jax.training.ecdm import ECDMRecipe
 from ecdm_jax.training.labelling import label_rows, labelled_dataset
@@ -37,6 +37,8 @@ def train_run(
     earlier = require_trainable(config, out)
     if isinstance(config, Config):
         config = _with_encoders(config, earlier)
+        if earlier and earlier.steps:
+            config = replace(config, sampling=config.sampling.or_guidance(earlier.config.sampling.guidance))
     elif earlier and earlier.steps:
         config = config.with_backbone_chosen(earlier.backbone["id"])
     if not (earlier and earlier.finished and earlier.config.steps == config.steps):
@@ -94,6 +96,8 @@ def train_run(
 def require_trainable(config: Config | ECBMConfig, out: Path) -> Run | None:
     """What can be refused before there is any data. Returns the run that the folder holds."""
     check_can_train()
+    if str(out) in BUILTIN_RUNS:
+        raise InputError(f"{out} comes with the package. Choose another `out`, and give this one as `init_from`.")
     earlier = _earlier_run(out)
     if earlier and earlier.config.kind != config.kind:
         raise InputError(f"{out} holds an {earlier.config.kind.upper()} run. Choose another `out`.")

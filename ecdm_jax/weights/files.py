@@ -11,6 +11,11 @@ from ecdm_jax.errors import InputError, first_line, unknown_name
 
 BUILTIN = {"builtin:sketchbirds": Path(__file__).parents[1] / "demo" / "sketchbirds"}
 PICKLES = (".ckpt", ".bin", ".pt", ".pth")
+# No more than diffusers downloads, since the hub's client refuses a cached copy that lacks a file that is asked for.
+CONFIGS = [
+    "model_index.json", "scheduler/scheduler_config.json", "unet/config.json", "vae/config.json",
+    "text_encoder/config.json", "text_encoder_2/config.json", "tokenizer/*", "tokenizer_2/*",
+]  # fmt: skip
 
 
 class ModelNotFound(InputError):
@@ -63,7 +68,7 @@ def _download(repository: str, parts: Iterable[str], pickles: bool) -> Path:
     missing = None
     try:
         with disable_progress_bars():
-            folder = Path(snapshot_download(repository, allow_patterns=["*.json", "tokenizer*/*"]))
+            folder = Path(snapshot_download(repository, allow_patterns=["*.json", *CONFIGS] if pickles else CONFIGS))
         for part in parts:
             at_hand = [names for names in weight_names(part) if (folder / part / names[0]).is_file()]
             for patterns in at_hand or weight_names(part):

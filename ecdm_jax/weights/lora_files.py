@@ -1,32 +1,29 @@
-"""Reads LoRA, DoRA and LyCORIS files, in the namings of diffusers, PEFT and kohya."""
+"""Reads LoRA, DoRA and LyCORIS files, in the namings of diffusers, PEFT, kohya, LyCORIS and ComfyUI."""
 
 import dataclasses
 import functools
 import json
-import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.storage import file_digest
-from ecdm_jax.weights import lora_algebra
+from ecdm_jax.weights import lora_algebra, peft
 from ecdm_jax.weights.embeddings import BUNDLED
 from ecdm_jax.weights.files import read_config
 from ecdm_jax.weights.loading import Update
 from ecdm_jax.weights.single_file import diffusers_unet_name
 from ecdm_jax.weights.tensors import Tensors, open_safetensors
 
-log = logging.getLogger(__name__)
-
 PREFIXES = {
-    "unet": r"unet\.|lora_unet_",
-    "text_encoder": r"text_encoder\.|lora_te1?_",
-    "text_encoder_2": r"text_encoder_2\.|lora_te2_",
+    "unet": r"unet\.|lora_unet_|(?:model\.)?diffusion_model\.|lycoris_",
+    "text_encoder": r"text_encoder\.|lora_te1?_|text_encoders\.clip_[lh]\.transformer\.",
+    "text_encoder_2": r"text_encoder_2\.|lora_te2_|text_encoders\.clip_g\.transformer\.",
 }
 KEY = re.compile(
     rf"(?:base_model\.model\.)?(?:{'|'.join(f'(?P<{part}>{prefix})' for part, prefix in PREFIXES.items())})?"
@@ -88,7 +85,7 @@ class Lora:
             if (shapes := (shape, *((role, factor.shape) for role, factor in factors.items()))) not in checked:
                 self._require_fit(min(keys.values()), factors, shape)
                 checked.add(shapes)
-            gain = self._gain(file, part, name, factors)
+            gain = self._gain(file, part, min(keys.values()), factors)
             yield part, name, functools.partial(_change, factors, gain, self.scale)
 
     def _layers(self, file: Any, parts: Mapping[str, Tensors]) -> Layers:
@@ -104,6 +101,8 @@ class Lora:
                 )
             role, layer = match["half"] or match["role"], _plain(match["layer"])
             part = next(filter(match.group, PREFIXES), "text_encoder" if layer.startswith("encoder_") else "unet")
+            if (part, layer) == ("text_encoder", "text_projection"):  # ComfyUI keeps it, and no model here reads it
+                continue
             name = f"{layer}.{'bias' if role in BIAS_ROLES else 'weight'}"
             if part == "unet" and ORIGINAL_NAMING.match(name):  # as in kohya's LoRAs for SDXL
                 name = diffusers_unet_name(re.sub(r"(?<=_\d)_|(?<=_\d\d)_|_(?=\d)", ".", name), per_level)
@@ -131,29 +130,30 @@ class Lora:
         except ValueError as error:
             raise InputError(f"{self.path} is damaged: {key} does not fit the layer's other factors.") from error
 
-    def _gain(self, file: Any, part: str, name: str, factors: lora_algebra.Factors) -> float:
+    def _gain(self, file: Any, part: str, key: str, factors: lora_algebra.Factors) -> float:
         """alpha / rank. kohya stores alpha as a tensor, diffusers in the header, and PEFT beside the file."""
         rank = lora_algebra.rank_of(factors)
         if "alpha" in factors:
             return float(factors["alpha"].item()) / rank if rank else 1.0
         stored = json.loads((file.metadata() or {}).get("lora_adapter_metadata", "{}"))
-        config = {key.removeprefix(f"{part}."): value for key, value in stored.items()} or self._peft_config
-        rank = rank or config.get("r", 1)
-        layer, patterns = _plain(name.removesuffix(".weight")), config.get("alpha_pattern") or {}
-        own = (alpha for pattern, alpha in patterns.items() if f"_{layer}".endswith(f"_{_plain(pattern)}"))
-        alpha = next(own, config.get("lora_alpha", config.get("alpha", rank)))
-        return alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
+        config = {
+            name.removeprefix(f"{part}."): x for name, x in stored.items() if name.partition(".")[0] in (part, name)
+        }
+        if not (config := config or self._peft_config):
+            return 1.0
+        peft.require_implemented(config, self.path)
+        return peft.gain(config, cast(re.Match[str], KEY.fullmatch(key))["layer"], rank, self.path)
 
     @functools.cached_property
     def _peft_config(self) -> dict[str, Any]:
         """A file that PEFT wrote is known by its keys, whatever it has been renamed to."""
         beside = self.path.with_name("adapter_config.json")
         by_peft = any(key.startswith("base_model.") for key in open_safetensors(self.path).keys())  # noqa: SIM118
-        if self.path.stem == "adapter_model" or (by_peft and beside.is_file()):
-            return read_config(beside)
-        if by_peft:
-            log.warning("%s has no adapter_config.json beside it, so its alpha is taken to be its rank.", self.path)
-        return {}
+        if not (by_peft or self.path.stem == "adapter_model"):
+            return {}
+        if not (beside.is_file() and (config := read_config(beside))):
+            raise InputError(f"{self.path} is PEFT's, and its alpha is unknown. Put its adapter_config.json beside it.")
+        return config
 
 
 def _plain(layer: str) -> str:

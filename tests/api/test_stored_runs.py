@@ -18,8 +18,13 @@ from ecdm_jax.runtime.runs import Run
 from ecdm_jax.training.step import State
 
 
+def backbone_of(folder):
+    """From format 2 on, they share one."""
+    return min(folder, toy.STORED / "format-2") / "backbone"
+
+
 def answers(folder):
-    ecdm, ecbm = ECDM.load(folder / "ecdm", backbone=str(folder / "backbone")), ECBM.load(folder / "ecbm")
+    ecdm, ecbm = ECDM.load(folder / "ecdm", backbone=str(backbone_of(folder))), ECBM.load(folder / "ecbm")
     image, mask = toy.picture("green", 1), Image.fromarray(np.tri(toy.SIZE, dtype=bool))
     found = {
         "concepts": toy.values(ecdm.concepts("cold", settings={"light base": 1})),
@@ -52,7 +57,7 @@ def test_training_takes_a_stored_run_for_its_own(tmp_path, number):
     folder = toy.STORED / f"format-{number}"
     copy = shutil.copytree(folder / "ecdm", tmp_path / "run")
     (tmp_path / "data").mkdir()
-    config = replace(toy.config(folder / "backbone", toy.write_data(tmp_path / "data", count=240)), steps=60)
+    config = replace(toy.config(backbone_of(folder), toy.write_data(tmp_path / "data", count=240)), steps=60)
     assert train(config, copy).finished
 
 

@@ -83,7 +83,7 @@ def test_those_that_are_out_stop_drawing_and_a_new_one_draws_alone(options, tmp_
     candidates = {"step-100": Checkpoint(0), "step-200": Checkpoint(0.95), "step-300": Checkpoint(0.95, varies=False)}
     result = reader.compare(candidates, trust_reader=True, **options)
     assert result.best == ["step-200", "step-300"]
-    assert [each.count for each in result.candidates] == [16, 96, 96]
+    assert [each.count for each in result.candidates] == [32, 96, 96]
     assert [bool(each.lost) for each in result.candidates] == [False, False, True]
     assert result.ranking[-1].worse_than == "step-200"
     files = set(tmp_path.rglob("images/*.png"))
@@ -159,3 +159,50 @@ def test_with_nothing_to_rank_by_it_says_so(options):
 )
 def test_the_figure_finds_the_strength_or_the_step(names, label, places):
     assert axis_of(names)[:2] == (label, places)
+
+
+def red_folder(folder, red, count, seed=0):
+    for n in range(count):
+        png(painted("red" if n < red else "blue", 1000 * seed + n), folder / f"{n:03d}.png")
+    return folder
+
+
+def test_a_small_reference_or_a_handful_of_labels_crowns_nobody(tmp_path, options):
+    folders = [red_folder(tmp_path / name, red, 100, red) for name, red in (("a", 35), ("b", 65))]
+    reference, out = red_folder(tmp_path / "reference", 12, 20), tmp_path / "out"
+    result = Reader("red", function=is_red).compare(folders, expect=reference, trust_reader=True, out=out)
+    assert len(result.best) == 2
+    assert (out / "verify.csv").read_text().count("/reference/") == 20
+    labels = write(reference / "labels.csv", [["image", "red"], ["000.png", 1], ["019.png", 0]])
+    assert (
+        Reader("red", function=is_red, labels=labels).compare(folders, expect=options["expect"]).status == "undecided"
+    )
+
+
+def test_a_candidate_that_is_mostly_unanswered_leaves_it_undecided(options):
+    reader = Reader("red", function=lambda images: [1.0 if red else None for red in is_red(images)])
+    result = reader.compare({"junk": Checkpoint(0.2), "sound": Checkpoint(1)}, trust_reader=True, **options)
+    assert result.reason.startswith("junk: over a tenth")
+
+
+def test_the_first_files_of_a_larger_folder_do_not_stand_for_it(tmp_path, options):
+    small, large = red_folder(tmp_path / "small", 6, 20, 1), red_folder(tmp_path / "large", 20, 120, 2)
+    rare = write(tmp_path / "rare.csv", [["concept", "high"], ["red", 0.05]])
+    assert "large" in Reader("red", function=is_red).compare([small, large], expect=rare, trust_reader=True).best
+
+
+def test_checks_outlive_a_new_image_and_a_dropped_candidate(tmp_path, options):
+    folders = [red_folder(tmp_path / name, 10, 20, seed) for seed, name in enumerate("abc")]
+    reader, how = Reader("red", function=is_red), {"expect": options["expect"], "out": tmp_path / "out"}
+    reader.compare(folders, **how)
+    header, *rows = csv.reader((tmp_path / "out/verify.csv").open(encoding="utf-8-sig"))
+    checks = write(
+        tmp_path / "checks.csv", [header, *([name, int(int(name[-7:-4]) < 10), key] for name, _, key in rows)]
+    )
+    reader.compare(folders, verify=checks, **how)
+    red_folder(folders[0], 10, 21)
+    for more in ({}, {"verify": checks}):
+        assert [each.audit.rates[0].checks for each in reader.compare(folders[:2], **how, **more).candidates] == [
+            20,
+            20,
+        ]

@@ -17,6 +17,7 @@ from ecdm_jax.config import Method, Optimiser
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampler import sample_latents
 from ecdm_jax.diffusion.schedule import Schedule
+from ecdm_jax.energy.energies import Energies
 from ecdm_jax.energy.features import Grid, energy_slopes, linearise, probe_features
 from ecdm_jax.energy.model import ConceptModel, Constants
 from ecdm_jax.training.batches import Rows
@@ -72,7 +73,7 @@ def test_training_generate_and_interpret_trace(real_configs):
     labels, places = Labels(shaped(1, 1, 4, 112), shaped(1, 1, 4, 112, dtype=bool)), shaped(1, 1, 4, dtype=int)
     batch = Batch(Rows(shaped(1, 1, 4, *latent), places, labels, places), Rows(None, places, labels, places))
     step = build_step(total_loss, Optimiser(), jax.local_devices()[:1])
-    after, metrics = jax.eval_shape(step, state, (model, diffusion), batch, shaped())
+    after, metrics = jax.eval_shape(step, state, Energies.of(model, diffusion, Vocabulary(())), batch, shaped())
     assert {leaf.dtype for leaf in jax.tree.leaves((after.params, metrics))} == {np.dtype("float32")}
 
     context, (unknown, directions) = (

@@ -10,10 +10,11 @@ import torch
 import toy
 from diffusers import StableDiffusionXLPipeline
 from PIL import Image
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from ecdm_jax import ECDM, InputError, train
-from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.backbone.model import ENCODED_EMPTY, Backbone
 from ecdm_jax.config import Model, RepairConfig
 from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.diffusion.sampler import sample_latents
@@ -98,9 +99,16 @@ def test_our_lora_file_means_the_same_to_diffusers(miniature, tmp_path):
     )
     (path := tmp_path / "repair.safetensors").write_bytes(backbone.lora_file(lora, "miniature", {}))
     assert {key.split("_")[2] for key in load_file(path)} == {"input", "middle", "output"}
+    assert safe_open(path, "numpy").metadata()["ss_base_model_version"].startswith("sdxl_")
     theirs.load_lora_weights(tmp_path, weight_name=path.name)
     adapted = backbone.with_lora(lora), Backbone(str(miniature), loras=[str(path)])
     assert max(unet_error(each, theirs) for each in adapted) < 1e-4 < 0.01 < unet_error(backbone, theirs)
+
+
+def test_the_empty_prompt_is_zeros_and_can_be_encoded_too(toy_sdxl):
+    zeros, encoded = Backbone(str(toy_sdxl)).embed(["", ENCODED_EMPTY])
+    assert not zeros.any()
+    np.testing.assert_allclose(encoded, pipeline(toy_sdxl).encode_prompt("")[0][0].detach(), atol=1e-4)
 
 
 def test_an_embedding_has_a_half_for_each_encoder(toy_sdxl, tmp_path):

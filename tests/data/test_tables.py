@@ -1,5 +1,6 @@
 """Every sheet and row of a table is used or named, and its labels reach the images that they were written for."""
 
+import csv
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.config import Folder
 from ecdm_jax.data.datasets.label_tables import LabelTable
 from ecdm_jax.data.datasets.sources import load_dataset
+from ecdm_jax.data.tables.columns import read_concepts
 from ecdm_jax.data.tables.reading import read_table
 
 
@@ -137,3 +139,13 @@ def test_longer_paths_start_from_the_folder_that_is_read_and_a_doubt_is_named(ca
     ours = pictures("B/jay", 10)
     assert labelled("labels.csv", "B", above="jay/") == ours
     assert "written for another folder" in caplog.text
+
+
+@pytest.mark.parametrize("cell", ["['red', 'round']", "['red' 'round']", '["red","round"]', "{red, round}"])
+def test_a_list_in_a_cell_gives_its_items(tmp_path, cell):
+    with (tmp_path / "tags.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["image", "tags"], ["a.png", cell], ["b.png", "['red']"], ["c.png", "[]"]])
+    vocabulary, labels, _ = read_concepts(read_table(tmp_path / "tags.csv", ["image"]), ["tags"], True, ())
+    assert vocabulary.concepts == ("red tags", "round tags")
+    assert labels.values.tolist() == [[1, 1], [1, 0], [0, 0]]
+    assert labels.known.all()

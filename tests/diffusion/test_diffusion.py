@@ -9,10 +9,11 @@ from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.backbone.model import Backbone
 from ecdm_jax.diffusion import null_text
 from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.diffusion.editing import edit, inpaint
+from ecdm_jax.diffusion.editing import edit, inpaint, steered_noise
 from ecdm_jax.diffusion.sampling import draw_noise, example_keys, invert, sample
 from ecdm_jax.diffusion.schedule import Schedule
 from ecdm_jax.tasks.editing.editor import carry_detail
+from ecdm_jax.tasks.editing.windows import by_squares
 from ecdm_jax.tasks.impute import RECONSTRUCTION_WEIGHT
 from ecdm_jax.tasks.intervene import attempts
 
@@ -70,9 +71,28 @@ def test_an_edit_moves_the_image_by_the_change_of_condition_and_only_in_its_regi
     np.testing.assert_allclose(shift, jnp.broadcast_to(TOP, shift.shape), atol=0.01)
 
 
+def filled_by(denoise, known, steps, region, weight):
+    steered = jax.jit(lambda *noisy: steered_noise(denoise, SCHEDULE, known, region, weight, *noisy))
+    return inpaint(steered, SCHEDULE, known, SCHEDULE.timesteps(steps), KEYS[: len(known)], region)
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (4, 6), (11, 4)])
+def test_a_denoiser_sees_only_squares_and_they_cover_the_image(shape):
+    latents, shapes = draw_noise(KEYS[:2], (*shape, 3)), set()
+
+    def predict(square, timestep, shift):
+        shapes.add(square.shape)
+        return square + shift
+
+    shift = np.random.default_rng(0).normal(size=(1, *shape, 1)).astype("f4")
+    noise = by_squares(predict, np.array([0.0, 0.7]), shift)(latents, jnp.array(5))
+    np.testing.assert_allclose(noise, latents + shift, atol=1e-5)
+    assert shapes == {(2, 4, 4, 3)}
+
+
 def test_inpainting_keeps_what_is_known_and_samples_the_rest():
     known = jnp.full((64, *SHAPE), 1.5)
-    filled = inpaint(gaussian(2.0), SCHEDULE, known, SCHEDULE.timesteps(250), KEYS, TOP, 1.0)
+    filled = filled_by(gaussian(2.0), known, 250, TOP, 1.0)
     np.testing.assert_array_equal(filled[:, 2:], known[:, 2:])
     assert (filled[:, :2].mean(), filled[:, :2].std()) == pytest.approx((2.0, 0.5), abs=0.04)
 
@@ -90,7 +110,7 @@ def test_inpainting_continues_the_visible_colour_at_any_size(side):
     top = jnp.zeros((1, side, side, 1)).at[:, : side // 2].set(1)
 
     def colour_error(weight):
-        filled = inpaint(one_colour, SCHEDULE, known, SCHEDULE.timesteps(20), KEYS[:8], top, weight)
+        filled = filled_by(one_colour, known, 20, top, weight)
         return np.sqrt(((filled[:, : side // 2].mean((1, 2)) - 1.5) ** 2).mean())
 
     assert colour_error(RECONSTRUCTION_WEIGHT) < 0.5 * colour_error(0)

@@ -112,6 +112,15 @@ def test_the_python_of_the_manual(checkout):
     assert names["corrected"].succeeded
 
 
+def test_the_recipes_for_the_paper(checkout, capsys):
+    inversion, own_loss, _ = blocks("paper.md", "python")
+    exec(inversion, {})
+    assert "red belly" in (printed := capsys.readouterr().out)
+    assert "white belly" not in printed
+    exec(own_loss, names := {})
+    assert "own_loss" in (names["run"].folder / "metrics.jsonl").read_text()
+
+
 def test_the_notebook(checkout):
     names = {}
     for cell in json.loads((ROOT / "examples/from_data_to_audit.ipynb").read_text())["cells"]:

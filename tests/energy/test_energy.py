@@ -109,7 +109,7 @@ def test_descent_finds_the_mode(trained):
 
 def test_slopes_match_finite_differences(trained):
     model, grid = trained.model, trained.fitted.grid
-    latents = jnp.asarray(trained.fitted.examples.latents[:1], jnp.float32)
+    latents = jnp.asarray(trained.reader.examples(2).latents[:1], jnp.float32)
     steps = 0.05 * jnp.concatenate([jnp.eye(5), -jnp.eye(5)])
     energies = sum(
         jax.jit(concept_energy)(
@@ -127,7 +127,7 @@ def test_slopes_match_finite_differences(trained):
 def test_matching_recovers_the_concepts_that_a_model_used(trained):
     model, diffusion = trained.model, trained.generator.diffusion
     used = jnp.array([[0, 0, 1, 1, 1], [1, 0, 0, 0, 1]], jnp.float32)
-    latents, path = jnp.asarray(trained.fitted.examples.latents[:2], jnp.float32), diffusion.schedule.timesteps(4)
+    latents, path = jnp.asarray(trained.reader.examples(2).latents, jnp.float32), diffusion.schedule.timesteps(4)
     contexts = model.conditioning(used), model.empty
     found = read_by_matching(model, diffusion, diffusion, latents, *contexts, path, 0)
     gap, before = (

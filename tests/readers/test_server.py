@@ -60,11 +60,12 @@ def test_it_announces_its_requests_caches_the_answers_and_keeps_the_key(command,
 def test_it_waits_while_the_server_is_busy_and_resumes_after_a_stop(command, server, folder):
     server.error = lambda number, _: (429, "slow down") if number in (1, 2, 6) else number > 10 and (401, "expired")
     assert audit(command, server, folder)[0] == 2
+    assert (answered := len(list(folder.parent.glob("cache/replies/*/*/*.json")))) >= 4
     server.error, server.questions = lambda *_: None, []
     status, out, _ = audit(command, server, folder)
     assert status == 0
     assert json.loads(out)["rates"][0]["count"] == 12
-    assert len(server.questions) == 2 + 12 - 5
+    assert len(server.questions) == 2 + 12 - answered
 
 
 def test_a_server_without_probabilities_is_taken_at_its_word_and_that_is_said(command, server, folder):
@@ -148,3 +149,25 @@ def test_a_real_server_tells_a_bird_from_a_car(tmp_path):
     assert 0 < result.concepts["a car"] < 0.5 < result.concepts["a bird"] < 1
     with pytest.raises(InputError, match="lacks the model"):
         Reader("a bird", reader_url=url, reader_model="another", reader_timeout=600).read(result.image)
+
+
+def test_a_corrected_prompt_is_never_given_the_old_answers(command, server, folder):
+    audit(command, server, folder, "--adherence", "--out", "out")
+    table = folder / "prompts.csv"
+    table.write_text(table.read_text().replace("red", "blue"))
+    assert "already holds an audit" in audit(command, server, folder, "--adherence", "--out", "out")[2]
+
+
+def test_a_refused_image_and_a_refusal_that_starts_with_no_are_unanswered(command, server, folder):
+    def answer(image, question):
+        is_ours = colour_of(image) == "blue" and image.width == 48
+        return {"No comment.": 1.0} if is_ours else by_colour(image, question)
+
+    def error(number, request):
+        return (request.get("logprobs") and (400, "no logprobs")) or (
+            number == 5 and (400, "this image is not allowed")
+        )
+
+    server.answer, server.error = answer, error
+    result = json.loads(audit(command, server, folder, "--concept", "red", "--reader-requests", 1)[1])
+    assert (result["rates"][0]["count"], result["rates"][0]["observed"]) == (8, 1)

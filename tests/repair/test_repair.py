@@ -65,6 +65,7 @@ def test_diffusers_and_our_loader_apply_the_file_as_it_was_trained_at_any_streng
     latents, context = rng.standard_normal((1, 8, 8, 4), np.float32), rng.standard_normal((1, 32, 64), np.float32)
     run = jax.jit(lambda unet: unet(jax.numpy.asarray(latents), jax.numpy.array([500]), Conditioning(context)))
 
+    assert safe_open(path, "numpy").metadata()["ss_v2"] == "True"
     pipeline = StableDiffusionPipeline.from_pretrained(locate("builtin:sketchbirds"), torch_dtype=torch.float32)
     pipeline.load_lora_weights(tmp_path, weight_name=path.name, adapter_name="repair")
     for strength, ours in ((1, base.with_lora_file(path)), (0.5, Backbone(base.id, loras=[f"{path}:0.5"]))):

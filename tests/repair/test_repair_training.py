@@ -148,7 +148,7 @@ def test_corrections_end_once_they_bring_a_rate_no_nearer(trained, stated, tmp_p
     monkeypatch.setattr(Student, "measure", lambda *_: Measurement(Aims(np.ones(5), np.ones(5)), np.zeros(5), 100))
     with caplog.at_level("INFO", "ecdm_jax"):
         trained_on(trained, stated, tmp_path)
-    assert [x.name for x in tmp_path.glob("correction-*")] == ["correction-1"]
+    assert sorted(x.name for x in tmp_path.glob("correction-*")) == ["correction-1", "correction-2"]
     assert "no nearer" in caplog.text
 
 

@@ -63,9 +63,7 @@ def test_an_audit_of_pictures_keeps_names_as_text(command, hostile_run, pictures
         for key in "yb" + "n" * 12:
             page.keyboard.press(key)
         page.reload()
-        page.get_by_label("Class").select_option(label=COLD)
-        expect(page.locator("#question")).to_have_text("Does this show coin?")  # which is undecided
-        page.get_by_label("Concept").select_option(label="red top")
+        expect(page.locator("#question")).to_have_text("Does this show red top?")
         expect(page.locator("#progress")).to_have_text("12 answered.")
         with page.expect_download() as download:
             page.keyboard.press("s")

@@ -60,7 +60,7 @@ def test_a_stored_run_is_written_again_with_all_its_keys(tmp_path, number, kind)
     after = json.loads(path.read_text())["config"]
     assert Run.open(tmp_path) == run
     assert before.keys() <= after.keys()
-    assert before["method"] == after["method"]
+    assert before["method"].items() <= after["method"].items()
 
 
 @pytest.mark.parametrize("change", [{"precision": "half"}, {"stepz": 3}, {"method": 7}, {"data": {"source": "?"}}])

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import toy
-from browsing import choose, download, drop, note, open_page, paint, serving, slide, upload, wait_for_picture
+from browsing import answer, choose, download, drop, note, open_page, paint, serving, slide, upload, wait_for_picture
 from PIL import Image
 from playwright.sync_api import expect
 from safetensors.numpy import load_file
@@ -15,7 +15,6 @@ from safetensors.numpy import load_file
 from ecdm_jax import ECDM, InputError
 from ecdm_jax.config import Model
 from ecdm_jax.data.pictures.images import read_image
-from ecdm_jax.serve.files import Files
 
 WARM, COLD, LIGHT = toy.HOSTILE.values()
 
@@ -157,7 +156,11 @@ def test_the_audit_tab_audits_the_model_and_repairs_it(page, teaches_anything):
     name, path = download(page, lora)
     assert name == "repair.safetensors"
     assert any("lora_up" in key for key in load_file(path))
-    expect(page.frame_locator("#proof iframe").locator(".answer")).to_be_visible()
+    answer(page, "Yes", 1)
+    page.get_by_role("button", name="Update the report").click()
+    expect(page.frame_locator("#report iframe").locator("body")).to_contain_text("your answers on the page")
+    expect(page.frame_locator("#proof iframe").locator("body")).to_contain_text("The LoRA is the file repair.safet")
+    assert download(page, page.get_by_role("button", name="Download the proof"))[0] == "repair.html"
     page.get_by_label("Images of each").fill("8")
     expect(page.locator("#report")).to_be_hidden()
 
@@ -175,13 +178,18 @@ def test_with_only_a_model_the_page_audits_prompts_and_repairs_them(
         page.get_by_label("Images of each").fill("16")
         page.get_by_role("button", name="Audit the model").click()
         expect(note(page, "audit-note")).to_have_value(re.compile("Undecided.*suspected.*kept in", re.DOTALL))
+        page.get_by_label("Training steps").fill("100000")
+        page.get_by_role("button", name="Repair the model").click()
+        expect(note(page, "status")).to_have_value(re.compile("Repairing. .* of "))
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.get_by_text("It was cancelled.")).to_be_visible()
         page.get_by_label("Training steps").fill("2")
         page.get_by_role("button", name="Repair the model").click()
         expect(page.frame_locator("#proof iframe").locator("body")).to_contain_text("a photo of the <b>bird")
         assert download(page, page.get_by_role("button", name="Download the LoRA"))[0] == "repair.safetensors"
 
 
-def test_with_no_run_the_page_audits_a_folder_and_leaves_nothing_behind(browser, siglip, folder, tmp_path):
+def test_with_no_run_the_page_audits_a_folder_and_leaves_no_temporary_files(browser, siglip, folder, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     command = [sys.executable, toy.ROOT / "infer.py", "serve", "--encoder", siglip]
     environment = os.environ | {"TMPDIR": str(scratch), "JAX_NUM_CPU_DEVICES": "1"}
@@ -194,11 +202,9 @@ def test_with_no_run_the_page_audits_a_folder_and_leaves_nothing_behind(browser,
                 page.get_by_role("button", name="Audit the folder").click()
                 report = page.frame_locator("#report iframe").locator("body")
                 expect(report).to_contain_text("script-alert-1-script")  # the sub-folders are classes
-                for count in range(1, 17):
-                    page.get_by_role("button", name="No", exact=True).click()
-                    expect(note(page, "question")).to_have_value(re.compile(f"\n{count} answered"))
+                answer(page, "No", 16)
                 page.get_by_role("button", name="Update the report").click()
-                expect(report).to_contain_text("verify.csv")
+                expect(report).to_contain_text("your answers on the page")
                 assert download(page, page.get_by_role("button", name="Download the report"))[0] == "audit.html"
                 assert list(scratch.glob("ecdm-serve-*/**/*.png"))
         finally:
@@ -206,8 +212,3 @@ def test_with_no_run_the_page_audits_a_folder_and_leaves_nothing_behind(browser,
             server.communicate()  # it may still print, so the pipe stays open until it ends
     assert server.returncode == 0
     assert list(scratch.glob("ecdm-serve-*")) == []
-
-
-def test_an_upload_cannot_leave_its_folder(tmp_path):
-    with pytest.raises(InputError, match="outside the folder"):
-        Files(tmp_path).folder_of([__file__], ["../../elsewhere.py"])

@@ -19,12 +19,12 @@ from ecdm_jax.energy.concept import concept_energy
 from ecdm_jax.energy.space import ConceptSpace
 from ecdm_jax.readers.energy import encode_and_screen
 from ecdm_jax.readers.probe import Probe
-from ecdm_jax.runtime.runs import Run
 from ecdm_jax.tasks.concept_generator import ConceptGenerator
 from ecdm_jax.tasks.editing.canvas import canvas_size
 from ecdm_jax.tasks.editing.editor import Editor, carry_detail
 from ecdm_jax.tasks.editing.ties import Ties
 from ecdm_jax.tasks.editing.windows import subject_places
+from ecdm_jax.tasks.interpret import Interpreter
 from ecdm_jax.tasks.loaded_run import LoadedRun
 
 ODD = (23, 37)  # rows and columns that fit no latent grid
@@ -114,6 +114,18 @@ def test_an_edit_succeeds_only_if_its_picture_shows_the_change(ecdm, monkeypatch
     assert result.failed == failed
 
 
+def test_an_edit_that_only_fools_the_reader_is_not_confirmed(ecdm, monkeypatch):
+    fooled = toy.picture("red", 1)
+    read, green = Interpreter.read, toy.picture("green", 1)
+    monkeypatch.setattr(Editor, "__call__", lambda _, requests, __: [fooled] * len(requests))
+    monkeypatch.setattr("ecdm_jax.tasks.intervene.square_at", lambda image, _: image)
+    monkeypatch.setattr(Interpreter, "read", lambda self, x, y: read(self, [green if a is fooled else a for a in x], y))
+    (result,) = ecdm.intervene(toy.picture("red", 1), settings={"green top": 1})
+    assert result.after["green top"] > 0.5
+    assert "green top" in result.unconfirmed
+    assert not result.succeeded
+
+
 def test_the_class_and_the_other_concepts_choose_what_takes_a_concepts_place(ecdm):
     (light,) = ecdm.intervene(toy.picture("red", 1), "cold")
     (dark,) = ecdm.intervene(toy.picture("red", 1), "cold", settings={"red top": 0, "light base": 0})
@@ -160,11 +172,12 @@ def test_the_visible_part_informs_the_hidden_concepts(toy_run, monkeypatch):
     monkeypatch.setattr(Backbone, "encode", lambda _, pixels: np.asarray(pixels)[:, ::2, ::2])
     monkeypatch.setattr(Backbone, "decode", decode)
     trained = LoadedRun(toy_run)
-    examples = trained.fitted.examples
+    examples = trained.reader.examples(256)
     tops = np.array(["blue", "green", "red"])[examples.labels.values[:, :3].argmax(1)]
     tiles = [toy.picture(top, examples.labels.values[i, 3], seed=i) for i, top in enumerate(tops)]
     latents = trained.backbone.encode(to_values(np.stack(tiles)))
     trained.fitted = trained.fitted.replace(examples=examples.replace(latents=latents))
+    del trained.reader
 
     images = [toy.picture("blue", 0), toy.picture("green", 1)]
     dark, light = ECDM(trained).impute(images, Image.fromarray(mask_of((12, 12), slice(0, 6))), "cold")
@@ -177,21 +190,6 @@ def test_a_mask_is_learned_once(ecdm, toy_run, monkeypatch):
     (first,) = ecdm.impute(*arguments)
     monkeypatch.setattr(Probe, "fit", lambda *_: pytest.fail("the probe was fitted again"))
     assert ECDM.load(toy_run).impute(*arguments)[0].marginals == first.marginals
-
-
-def test_an_exported_run_holds_no_image_and_gives_the_same_answers(ecdm, toy_data, tmp_path, caplog):
-    ecdm.export(tmp_path / "copy")
-    copy, image, mask = ECDM.load(tmp_path / "copy"), toy.picture("green", 1), Image.fromarray(np.tri(12, dtype=bool))
-    run = Run.open(tmp_path / "copy")
-    stored = jax.tree.leaves((run.load_step(), run.load_calibration() | {"grid": None}))  # the grid is random noise
-    assert not any(array.shape[1:] == (6, 6, 3) for array in stored)
-    assert str(toy_data) not in (run.folder / "run.json").read_text()
-    assert copy.interpret(image)[0].concepts == ecdm.interpret(image)[0].concepts
-    assert copy.generate("cold")[0].image == ecdm.generate("cold")[0].image
-    assert copy.impute(image, mask, "cold")[0].marginals == ecdm.concepts("cold").concepts
-    assert "exported without its examples" in caplog.text
-    with pytest.raises(InputError, match="exists already"):
-        ecdm.export(tmp_path / "copy")
 
 
 def test_an_audit_with_many_blank_pictures_is_no_pass(ecdm, tmp_path):

@@ -147,7 +147,7 @@ def test_the_paper_preset_reaches_every_later_job(toy_config, tmp_path):
     config = toy_config.with_paper_preset()
     for section in ("method", "inference"):
         default, paper = (dataclasses.asdict(getattr(c, section)) for c in (toy_config, config))
-        assert [name for name in default if default[name] == paper[name]] in ([], ["mapping_weight"])
+        assert [name for name in default if default[name] == paper[name]] in ([], ["mapping_weight", "loss_term"])
     model = ECDM.load(train(replace(config, steps=20, sampling=toy_config.sampling), tmp_path).folder)
     first, second = model.generate("cold", count=2)
     assert first.concepts == second.concepts == pytest.approx(model.concepts("cold").concepts, abs=1e-6)

@@ -1,5 +1,6 @@
 """LoRAs, embeddings, and the other forms in which people have a model, against PyTorch diffusers."""
 
+import json
 import re
 import shutil
 from dataclasses import replace
@@ -137,7 +138,7 @@ def test_a_lora_brings_its_clip_skip_and_its_embeddings(tmp_path, caplog):
     assert caplog.text.count("CLIP skip is 2") == 1
 
 
-def test_a_renamed_peft_lora_keeps_its_alpha_or_says_what_it_assumes(toy_backbone, tmp_path, caplog):
+def test_a_renamed_peft_lora_is_merged_as_its_config_says_or_refused(toy_backbone, tmp_path):
     layer = "base_model.model.mid_block.attentions.0.transformer_blocks.0.attn2.to_k"
     halves = {f"{layer}.lora_A.weight": torch.eye(2, 24), f"{layer}.lora_B.weight": torch.eye(32, 2)}
     save_file(halves, path := tmp_path / "renamed.safetensors")
@@ -145,11 +146,45 @@ def test_a_renamed_peft_lora_keeps_its_alpha_or_says_what_it_assumes(toy_backbon
     def weights(*loras):
         return np.concatenate([np.ravel(x) for x in jax.tree.leaves(Backbone(str(toy_backbone), loras=loras).unet)])
 
-    assumed = weights(f"{path}:0.5")
-    assert "alpha is taken to be its rank" in caplog.text
-    (tmp_path / "adapter_config.json").write_text('{"r": 2, "lora_alpha": 1}')
-    np.testing.assert_array_equal(weights(str(path)), assumed)
-    assert np.abs(assumed - weights()).max() == pytest.approx(0.5)
+    with pytest.raises(InputError, match="its alpha is unknown"):
+        weights(str(path))
+
+    def change(**config):
+        (tmp_path / "adapter_config.json").write_text(json.dumps({"r": 2, "lora_alpha": 1} | config))
+        return np.abs(weights(str(path)) - weights()).max()
+
+    assert change() == pytest.approx(0.5)
+    assert change(alpha_pattern={r"attn1\.to_k": 8, r"^mid_block\..*attn\d\.to_[kv]": 4}) == pytest.approx(2)
+    assert change(**LoraConfig(r=2, lora_alpha=1).to_dict()) == pytest.approx(0.5)
+    refused = {"init_lora_weights": "pissa_niter_4", "use_qalora": True, "lora_alpha": None, "alpha_pattern": {"(": 1}}
+    for (option, value), cause in zip(
+        refused.items(), ("no plain LoRA", "use_qalora", "unknown", "regular"), strict=True
+    ):
+        with pytest.raises(InputError, match=cause):
+            change(**{option: value})
+
+
+def test_the_namings_of_comfyui_and_lycoris_are_kohyas(tmp_path):
+    attention, text = (
+        "mid_block_attentions_0_transformer_blocks_0_attn2_to_k",
+        "text_model.encoder.layers.0.self_attn.q_proj",
+    )
+    namings = [
+        (f"lora_unet_{attention}", f"lora_te_{text.replace('.', '_')}"),
+        ("diffusion_model.middle_block.1.transformer_blocks.0.attn2.to_k", f"text_encoders.clip_h.transformer.{text}"),
+        (f"lycoris_{attention}", f"text_encoders.clip_l.transformer.{text}"),
+    ]
+    base, changed = Backbone("builtin:sketchbirds"), []
+    rows = base.tensors("unet")["mid_block.attentions_0.transformer_blocks_0.attn2.to_k.weight"].shape[0]
+    for number, layers in enumerate(namings):
+        tensors = {f"{layer}.lora_down.weight": torch.eye(2, 64) for layer in layers}
+        tensors |= {f"{layer}.lora_up.weight": torch.eye(n, 2) for layer, n in zip(layers, (rows, 64), strict=True)}
+        save_file(tensors, tmp_path / f"{number}.safetensors")
+        model = Backbone("builtin:sketchbirds", loras=[str(tmp_path / f"{number}.safetensors")])
+        pairs = zip(*(jax.tree.leaves((x.unet.params, x.text_encoder.params)) for x in (model, base)), strict=True)
+        changed.append([place for place, (new, old) in enumerate(pairs) if (np.asarray(new) != np.asarray(old)).any()])
+    assert len(changed[0]) == 2
+    assert changed[0] == changed[1] == changed[2]
 
 
 KEYS = "lora_unet_mid_block_attentions_0_transformer_blocks_0_attn2_to_k"

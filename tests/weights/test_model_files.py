@@ -10,10 +10,13 @@ import numpy as np
 import pytest
 import torch
 import toy
+from huggingface_hub.utils import filter_repo_objects
 from safetensors.torch import load_file, save_file
 
 from ecdm_jax import InputError
+from ecdm_jax.backbone import prediction
 from ecdm_jax.backbone.model import Backbone
+from ecdm_jax.diffusion.denoiser import Diffusion
 from ecdm_jax.weights.single_file import UNET
 
 
@@ -124,3 +127,29 @@ def test_a_download_that_was_cut_anywhere_is_named(tmp_path, length):
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(InputError, match="truncated download"):
         Backbone(str(path))
+
+
+def test_running_a_unet_tells_what_it_predicts(toy_backbone):
+    """The miniature predicts v, and its noise follows from that."""
+    trained, random = Backbone("builtin:sketchbirds"), Backbone(str(toy_backbone))
+
+    def tested(model, unet):
+        return prediction.tested_prediction(
+            unet, model.conditioning([""]), model.latent_shape(model.image_size()), 1000
+        )
+
+    assert tested(trained, trained.unet) == "v_prediction"
+    assert tested(trained, jax.tree_util.Partial(Diffusion.noise, Diffusion.of(trained))) == "epsilon"
+    assert tested(random, random.unet) is None
+
+
+def test_a_model_that_diffusers_has_cached_opens_offline(toy_backbone, tmp_path, monkeypatch):
+    """diffusers leaves out the configs of parts that it does not load. Only a complete snapshot is served offline."""
+
+    def snapshot_download(_, allow_patterns):
+        if list(filter_repo_objects(["safety_checker/config.json", "other.json"], allow_patterns=allow_patterns)):
+            raise OSError("the snapshot is incomplete")
+        return str(toy_backbone)
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    assert Backbone("someone/toy").folder == toy_backbone

@@ -18,7 +18,7 @@ COMMANDS = {
     "predict": "with an ECBM run: predict the concepts and the class of images",
     "evaluate": "score a run on its test split",
     "reproduce": "train on CUB, run every job, and write one report with our figures beside the paper's",
-    "export": "copy a run without your images in it, so that it can be shared",
+    "export": "copy a run to share it, without its log and labels, or the images that an older one holds",
     "serve": "audit images, or use a run, on a local page in your browser",
     "convert": "convert pickled weights (.ckpt, .bin, .pt) to safetensors",
     "fetch-inception": "download the Inception weights that FID needs",

@@ -81,6 +81,8 @@ def candidates_of(arguments: Arguments) -> list[Path | Model]:
     for text in arguments.loras:
         found = STRENGTHS.fullmatch(text)
         loras += [f"{found['file']}:{x.strip()}" for x in found["strengths"].split(",")] if found else [text]
+    without = [text for text in loras if re.search(r":0(\.0*)?$", text)]
+    loras = [text for text in loras if text not in without[1:] or text == without[0]]  # one baseline serves all
     names: list[str | None] = [*arguments.models] or [None]
     added: list[tuple[str, ...]] = [(lora,) for lora in loras] or [()]
     return [Model(name, each, **shared) for name in names for each in added]

@@ -25,7 +25,7 @@ def run(arguments: Arguments) -> int:
     out, given = arguments.output.folder("debug"), list_images(arguments.images)
     images, status = readable(given)
     results = arguments.run.ecdm(arguments.job).debug(images or None, model=arguments.model, **vars(arguments.job))
-    unopened = sorted(Path(str(path)).name for path in {*given} - {*images})
+    unopened = sorted(Path(str(path)) for path in {*given} - {*images})
     paths = reports.save(results, out, bool(arguments.output.out or not images), unopened)
     arguments.output.show(results, paths, print_readings)
     return status

@@ -16,7 +16,7 @@ from ecdm_jax.config.auditing import RepairOptions
 from ecdm_jax.config.loading import WordOptions
 from ecdm_jax.config.options import Flag, changed
 from ecdm_jax.errors import InputError
-from ecdm_jax.runtime.runs import RUNS
+from ecdm_jax.runtime.runs import BUILTIN_RUNS, RUNS
 
 if TYPE_CHECKING:
     from ecdm_jax.audit.audit import Audit
@@ -81,7 +81,12 @@ def open_teacher(arguments: Arguments, audit: "Audit | None") -> Callable[..., "
         arguments.hosts.join()
         reader = ecdm_jax.Reader.of_audit(audit, **options) if audit else ecdm_jax.Reader(**options)
         return functools.partial(reader.repair, batch_size=opening.batch_size)
-    if audit and not opening.run and (folder := audit.provenance.run_folder) and Path(folder).is_dir():
+    if (
+        audit
+        and not opening.run
+        and (folder := audit.provenance.run_folder)
+        and (folder in BUILTIN_RUNS or Path(folder).is_dir())
+    ):
         opening = dataclasses.replace(opening, run=Path(folder))
     if not (audit or opening.run) and arguments.model.name and not any(RUNS.glob("*/run.json")):
         raise InputError('Name the concepts, as in --concept "a woman|a man". Or give --run, for its concepts.')

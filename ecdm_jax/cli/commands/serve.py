@@ -18,7 +18,7 @@ class Arguments:
     port: int | None = None
     """The port on 127.0.0.1. By default, the first free one from 7860."""
     out: Annotated[Path, Flag("DIR")] = OUTPUTS / "serve"
-    """Where the audits of a model, and its repairs, are kept."""
+    """Where audits, their images, your answers and repairs are kept."""
     run: RunArguments
     model: Model
 
@@ -34,13 +34,15 @@ def run(arguments: Arguments) -> int:
         from ecdm_jax.serve import page
     from ecdm_jax.serve.actions import Actions
     from ecdm_jax.serve.auditing import Auditing
+    from ecdm_jax.serve.kept import Kept
 
     with page.own_folder() as files:
         model, actions = None, None
         if stored:
             actions = Actions(model := arguments.run.open(stored), stored.vocabulary, files)
             actions.generate(next(iter(model.class_names), None), {}, 0)  # compiles before the first visitor waits
+        kept = Kept(arguments.out.resolve())
         encoders, precision = listed(arguments.run.encoders), arguments.run.precision or "auto"
-        auditing = Auditing(files, arguments.out, model, arguments.model, encoders, precision, arguments.run.batch_size)
-        page.serve(page.build_page(auditing, actions), arguments.port)
+        auditing = Auditing(files, kept, model, arguments.model, encoders, precision, arguments.run.batch_size)
+        page.serve(page.build_page(auditing, actions), kept, arguments.port)
     return 0

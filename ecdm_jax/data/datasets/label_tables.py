@@ -15,6 +15,7 @@ from ecdm_jax.data.tables.columns import LABELLED_BY, labels_for_words, matching
 from ecdm_jax.data.tables.joining import IMAGE_COLUMNS, rows_by_file
 from ecdm_jax.data.tables.reading import Table, read_table
 from ecdm_jax.errors import InputError
+from ecdm_jax.runtime.places import path_at
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,8 @@ def files_of_rows(
     table: Table, column: str, roots: Sequence[Path], folders: Sequence[Path]
 ) -> tuple[list[tuple[int, Path]], Path]:
     """Each row with its file, and the first of `roots` from which most paths start. `folders` are those being read."""
-    written = [cell.replace("\\", "/") for cell in table.columns[column]]
+    cells = [_whole(cell, table.path.parent) for cell in table.columns[column]]
+    table, written = table._replace(columns=table.columns | {column: cells}), [x.replace("\\", "/") for x in cells]
     if any("/" in name for name in written):  # they may start with the folder's own name
         roots = [*roots, *(folder.resolve().parent for folder in folders)]
     found = {root: sum((root / name).is_file() for name in written) for root in roots}
@@ -87,6 +89,11 @@ def files_of_rows(
         cause = f"there is no file {written[missing[0]]!r} beside the table or in the folder being read{more}."
         raise table.error(missing[0], column, cause)
     return pairs, root
+
+
+def _whole(cell: str, folder: Path) -> str:
+    """In a table that we wrote, a path may start from a user's folder."""
+    return str(path_at(folder, cell)) if cell.startswith(("~/", "local:")) else cell
 
 
 def table_vocabulary(tables: Sequence[LabelTable]) -> Vocabulary:

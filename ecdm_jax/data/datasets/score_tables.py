@@ -75,12 +75,15 @@ def _scores(table: Table, column: str) -> list[float]:
 
 
 def scores_by_file(tables: Sequence[ScoreTable], folders: Sequence[Path]) -> dict[Path, np.ndarray]:
-    """A table is of the folder that it lies in or, with one for each folder, of that in its place. Otherwise of all."""
+    """A table is of the folder that it lies in. With one for each, it is of that with its name, or in its place."""
     scores: dict[Path, np.ndarray] = {}
     for place, each in enumerate(tables):
         own = [folder for folder in folders if each.table.path.resolve().is_relative_to(folder.resolve())]
         if not own and len(tables) == len(folders):
-            own = [folders[place]]
+            names = {fold(folder.resolve().name): folder for folder in folders}
+            own = [
+                names.get(fold(each.table.path.stem), folders[place]) if len(names) == len(folders) else folders[place]
+            ]
         for index, path in _rows(each, own or folders):
             earlier = scores.setdefault(path.resolve(), each.scores[index])
             if not np.array_equal(earlier, each.scores[index], equal_nan=True):

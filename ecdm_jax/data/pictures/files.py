@@ -16,9 +16,9 @@ from ecdm_jax.data.pictures.images import UnreadableImage, open_image, read_imag
 from ecdm_jax.data.pictures.metadata.embedded import embedded_metadata
 from ecdm_jax.data.pictures.metadata.record import Metadata
 from ecdm_jax.runtime.progress import progress
-from ecdm_jax.runtime.storage import cache_folder, digest, file_digest, write_bytes
+from ecdm_jax.runtime.storage import cache_folder, digest, file_digest, read_entry, write_bytes
 
-VERSION = 1  # of the cached entries
+VERSION = 2  # of the cached entries
 THUMBNAIL = 8  # pixels a side
 LOSSLESS = ("PNG", "BMP", "TIFF", "PPM")
 AT_ONCE = 256
@@ -65,9 +65,8 @@ def _examine(path: Path) -> PictureFile:
         raise UnreadableImage(path, str(error.strerror)) from error
     key = digest([VERSION, content, path.name])  # a ComfyUI graph is read by the file's name too
     entry = cache_folder() / "files" / key[:2] / f"{key}.json"
-    if not entry.exists():
-        write_bytes(entry, json.dumps(_decode(path)).encode())
-    stored = json.loads(entry.read_bytes())
+    if not (stored := read_entry(entry, json.loads)):
+        write_bytes(entry, json.dumps(stored := _decode(path)).encode())
     pixels, size, lossless, small, metadata = stored.values()
     return PictureFile(path, content[:12], pixels, tuple(size), lossless, bytes.fromhex(small), Metadata(**metadata))
 

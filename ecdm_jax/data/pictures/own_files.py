@@ -12,7 +12,7 @@ IN_REPORT = re.compile(
 AUDIT_MARKS = ("readings/.lock", "readings/current.json", "readings/*/plan.json")
 AUDIT_RESULTS = re.compile(
     rf"(earlier/\d+/)?(audit\.(json|html|md|csv|png)|verify\.(csv|html)|label-next{NUMBER}\.csv)"
-    r"|readings/(\.lock|([^/]+/)*[^/]+\.json)"
+    r"|readings/(\.lock|([^/]+/)*[^/]+\.json|previews/\w+\.webp)"
     r"|corrected/[^/]+-[01](-failed)?\.png"
 )
 KEPT_PICTURE = re.compile(r"(images|against)/\d{5,}-[0-9a-f]{6}-[\w-]+-[\w-]+\.png")

@@ -1,7 +1,6 @@
 """A folder as a generator's tool left it: each sample once with its prompt, and the files that were set aside."""
 
 import dataclasses
-import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from ecdm_jax.data.pictures.listing import in_number_order, list_folder
 from ecdm_jax.data.pictures.metadata.beside import from_tables, from_text_file
 from ecdm_jax.data.pictures.metadata.record import Metadata
 from ecdm_jax.errors import InputError
+from ecdm_jax.runtime.outputs import printable_name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Samples:
 
     def name(self, path: Path) -> str:
         """Its path inside the folder, as text that can be printed."""
-        return os.fsencode(path.relative_to(self.folder).as_posix()).decode(errors="backslashreplace")
+        return printable_name(path.relative_to(self.folder).as_posix())
 
 
 def find_samples(folder: Path, out: Path | None = None, classes: Collection[str] = ()) -> Samples:

@@ -17,7 +17,14 @@ TICKS = {"✓", "✔", "☑", "✅", "√"}
 CROSSES = {"x", "\N{MULTIPLICATION SIGN}"}  # yes on their own, as on a form, and no beside a tick
 YES = {"yes", "y", "true", "t", "ja", "oui", "sí", "wahr", "vrai", "verdadero", *TICKS, *CROSSES}
 NO = {"no", "n", "false", "f", "✗", "✘", "✕", "✖", "❌", "☐", "nein", "non", "falsch", "faux", "falso"}
+DASHES = ("-", "\N{MINUS SIGN}", "\N{EN DASH}")
+OF_A_CONCEPT = {  # answers only in a column that is named after a known concept
+    **dict.fromkeys(("+", "present", "positive"), "yes"),
+    **dict.fromkeys((*DASHES, "absent", "not present", "negative"), "no"),
+}
 NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s?(%?)")
+LIST = re.compile(r"[\[{(](.*)[\]})]")
+QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 ANNOTATION = re.compile(  # what an annotation tool records about each answer
     r"((annotation|task|project) )?id|annotator|(created|updated|completed|reviewed) (at|by)|lead time|was cancelled"
 )
@@ -80,13 +87,11 @@ def labels_for_words(
     shape, filled = (len(table.numbers), len(vocabulary.concepts)), [x for x in columns if any(table.columns[x])]
     values, known = np.zeros(shape, np.float32), np.zeros(shape, bool)
     used = []
-    for column in filled:  # a column of words, such as "material", holds concepts such as "oak material"
-        if any(f" {bare(name)}".endswith(f" {bare(column)}") for name in vocabulary.concepts):
-            found, labels, _ = read_concepts(table, [column], True, ())
+    for column in filled:
+        for k, labels in labels_in(table, column, vocabulary).items():
             by_person = labels.known & ~model_cells(table, labels)
-            for k, j in matching_columns(found, vocabulary).items():
-                values[:, k], known[:, k] = labels.values[:, j] * by_person[:, j], by_person[:, j]
-                used.append(column)
+            values[:, [k]], known[:, [k]] = labels.values * by_person, by_person
+            used.append(column)
     for group in vocabulary.group_indices:
         if len(crowded := np.flatnonzero(values[:, group].sum(1) > 1.001)):
             names = " and ".join(repr(vocabulary.concepts[k]) for k in group if values[crowded[0], k])
@@ -94,6 +99,27 @@ def labels_for_words(
     unused = ", ".join(repr(column) for column in filled if column not in used)
     notes = [f"These columns are not used, as no concept is named after them: {unused}."] if unused else []
     return vocabulary, exclude_rivals(Labels(values, known), vocabulary), notes
+
+
+def labels_in(table: Table, column: str, vocabulary: Vocabulary, name: str | None = None) -> dict[int, Labels]:
+    """What a column says of known concepts, by their index. `name` is read in place of its header.
+
+    A column of words, such as "crown", holds concepts such as "red crown".
+    """
+    name, cells = name or column, table.columns[column]
+    if not any(f" {bare(concept)}".endswith(f" {bare(name)}") for concept in vocabulary.concepts):
+        return {}
+    if is_a_concept := any(bare(concept) == bare(name) for concept in vocabulary.concepts):
+        has_plus = any("+" in each for each in table.columns.values())  # alone, a dash may stand for a blank
+        cells = [OF_A_CONCEPT.get(x.casefold(), x) if has_plus or x not in DASHES else x for x in cells]
+    unclear = (x for x in cells if x.casefold() not in UNKNOWN and number_or_answer(x.casefold()) is None)
+    matches = {}
+    if not all(cell in DASHES or cell.casefold() in UNKNOWN for cell in cells):
+        found, labels, _ = read_concepts(table._replace(columns={name: cells}), [name], True, ())
+        matches = matching_columns(found, vocabulary)
+    if is_a_concept and not matches and (cell := next(unclear, None)):
+        raise table.error(cells.index(cell), column, f"{cell!r} is neither yes nor no. Write 1, 0, or ? for unknown.")
+    return {k: Labels(labels.values[:, [j]], labels.known[:, [j]]) for k, j in matches.items()}
 
 
 def model_cells(table: Table, labels: Labels) -> np.ndarray:
@@ -180,8 +206,11 @@ def _read_numbers(table: Table, column: str, cells: list[str], numbers: dict[str
 
 
 def _choices(cell: str) -> list[str]:
-    """Label Studio writes several as {"choices": ["a", "b"]}."""
-    return re.findall(r'"([^"]*)"', cell)[1:] if cell.startswith('{"choices":') else re.split("[;,|]", cell)
+    """Several may be written as a list of Python's, NumPy's or JSON's. Label Studio writes {"choices": ["a", "b"]}."""
+    if not (listed := LIST.fullmatch(cell)):
+        return re.split("[;,|]", cell)
+    items = listed[1].removeprefix('"choices":')
+    return [single or double for single, double in QUOTED.findall(items)] or re.split("[;,|]", items)
 
 
 def _read_words(column: str, cells: list[str], chosen: bool) -> ColumnConcepts:
@@ -195,8 +224,9 @@ def _read_words(column: str, cells: list[str], chosen: bool) -> ColumnConcepts:
     if not chosen and all(re.fullmatch(r"[\W\d]*\d[\W\d]*(eur|usd|gbp)?", option) for option in options):
         raise _NoConcept("it holds amounts or dates")
     check_size(0, len(options), f"The column {column!r}")
-    rows = {cell: [option in named if named else np.nan for option in options] for cell, named in words.items()}
-    several = next((cell for cell in cells if len(words[cell]) > 1), None)
+    is_known = {cell: bool(named) or cell == "[]" for cell, named in words.items()}
+    rows = {cell: [x in named if is_known[cell] else np.nan for x in options] for cell, named in words.items()}
+    several = next((cell for cell in cells if is_known[cell] and len(words[cell]) != 1), None)
     note = several and f"The column {column!r} has cells such as {several!r}, so its concepts can occur together."
     names = [f"{option} {column.lower()}" for option in options]
     return ColumnConcepts(names, np.array([rows[cell] for cell in cells], float), len(names) > 1 and not several, note)

@@ -1,5 +1,6 @@
 """Joins a table's rows to image files, however its tool wrote their names."""
 
+import functools
 import os
 import re
 import unicodedata
@@ -10,39 +11,73 @@ from urllib.parse import unquote
 from ecdm_jax.concepts import fold
 from ecdm_jax.data.tables.columns import ANNOTATION
 from ecdm_jax.data.tables.reading import Table
+from ecdm_jax.runtime.outputs import printable_name
 
 IMAGE_COLUMNS = ("image", "file_name", "filename", "file", "image_path", "path")
 ELSEWHERE = re.compile(r"/|[a-zA-Z]:/|\w+://")  # starts a path on another machine, or a URL
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # that Label Studio gives to an uploaded file
+NUMBER = re.compile(r"0*([0-9]+)(\.0)?")  # a spreadsheet makes 4, or 4.0, of 0004
 
 
 def plain_name(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    """In any letter case, with either slash, and without the spaces that a table's cell loses."""
+    parts = PurePosixPath(unicodedata.normalize("NFC", printable_name(name)).casefold().replace("\\", "/")).parts
+    return str(PurePosixPath(*(part.strip() for part in parts)))
+
+
+class FileNames:
+    """Finds what a cell names. `files` has each file's own name, such as its path from a root, and where it lies."""
+
+    def __init__(self, files: dict[str, Path]) -> None:
+        self.files = files
+
+    def fitting(self, cell: str) -> list[str]:
+        """The path as written, else in any letter case, else the end of a whole path, else a bare name or a number."""
+        written = PurePosixPath(cell := cell.replace("\\", "/"))
+        if str(written) in self.files:
+            return [str(written)]
+        name = plain_name(cell)
+        namesakes = self._by_name.get(plain_name(written.name), [])
+        ending = [each for each in namesakes if plain_name(str(self.files[each].resolve())).endswith(f"/{name}")]
+        if found := self._by_path.get(name) or ending:
+            return found
+        if len(written.parts) > 1 and not ELSEWHERE.match(cell):
+            return []
+        url = PurePosixPath(unquote(cell.replace("?d=", "/").partition("?")[0]))
+        uploaded = self._by_upload.get(_as_uploaded(UPLOAD_PREFIX.sub("", url.name)), [])
+        numbered = self._by_number.get(number[1], []) if (number := NUMBER.fullmatch(cell)) else []
+        return self._by_ending(written) or self._by_ending(url) or uploaded or numbered
+
+    def _by_ending(self, written: PurePosixPath) -> list[str]:
+        tails = (plain_name("/".join(written.parts[start:])) for start in range(1, len(written.parts)))
+        bare = self._by_name.get(plain_name(written.name), [])
+        return next((self._by_path[tail] for tail in tails if tail in self._by_path), bare)
+
+    @functools.cached_property
+    def _by_path(self) -> dict[str, list[str]]:
+        return _index((plain_name(name), name) for name in self.files)
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        return _index((plain_name(bare), name) for name, path in self.files.items() for bare in (path.name, path.stem))
+
+    @functools.cached_property
+    def _by_upload(self) -> dict[str, list[str]]:
+        return _index((_as_uploaded(path.name), name) for name, path in self.files.items())
+
+    @functools.cached_property
+    def _by_number(self) -> dict[str, list[str]]:
+        return _index((found[1], name) for name, path in self.files.items() if (found := NUMBER.fullmatch(path.stem)))
 
 
 def rows_by_file(table: Table, column: str, root: Path, exact: dict[str, Path]) -> list[tuple[int, Path]]:
-    """Join by name: the path as written, else in any letter case, else a bare name or stem that only one file has.
-
-    `exact` holds the files, by their paths from `root`.
-    """
-    by_path = _index((plain_name(name), path) for name, path in exact.items())
-    by_name = _index((plain_name(name), path) for path in exact.values() for name in (path.name, path.stem))
-    by_upload = _index((_as_uploaded(path.name), path) for path in exact.values())
-
-    def by_ending(written: PurePosixPath) -> list[Path]:
-        tails = (plain_name("/".join(written.parts[start:])) for start in range(1, len(written.parts)))
-        return next((by_path[tail] for tail in tails if tail in by_path), by_name.get(plain_name(written.name), []))
+    """`exact` holds the files, by their paths from `root`. A row that fits none gets the path that it names."""
+    names = FileNames(exact)
 
     def files_named(cell: str) -> list[Path]:
-        written = PurePosixPath(cell)
-        if written.is_absolute() and Path(written).is_file():
-            return [exact.get(os.path.relpath(written, root), Path(written))]
-        found = [exact[str(written)]] if str(written) in exact else by_path.get(plain_name(str(written)), [])
-        if found or not (len(written.parts) == 1 or ELSEWHERE.match(cell)):
-            return found
-        url = PurePosixPath(unquote(cell.replace("?d=", "/").partition("?")[0]))
-        uploaded = by_upload.get(_as_uploaded(UPLOAD_PREFIX.sub("", url.name)), [])
-        return by_ending(written) or by_ending(url) or uploaded
+        if Path(cell).is_absolute() and Path(cell).is_file():
+            return [exact.get(os.path.relpath(cell, root), Path(cell))]
+        return [exact[name] for name in names.fitting(cell)]
 
     compared = [
         cells for name, cells in table.columns.items() if name != column and not ANNOTATION.fullmatch(fold(name))
@@ -64,8 +99,8 @@ def _as_uploaded(name: str) -> str:
     return re.sub(r"[^-\w.]", "", plain_name(name).replace(" ", "_"))
 
 
-def _index(pairs: Iterable[tuple[str, Path]]) -> dict[str, list[Path]]:
-    index: dict[str, list[Path]] = {}
-    for name, path in pairs:
-        index.setdefault(name, []).append(path)
+def _index(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    index: dict[str, list[str]] = {}
+    for key, name in dict.fromkeys(pairs):
+        index.setdefault(key, []).append(name)
     return index

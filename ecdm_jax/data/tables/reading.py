@@ -198,7 +198,7 @@ def _numbered(rows: Iterable[Iterable[Any]]) -> Iterator[Row]:
 
 def _text(cell: Any) -> str:
     if isinstance(cell, list):
-        return "; ".join(map(_text, cell))
+        return "; ".join(map(_text, cell)) if cell else "[]"
     text = "" if cell is None else unicodedata.normalize("NFC", str(cell)).strip()
     return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text  # as spreadsheets, and we, guard text
 

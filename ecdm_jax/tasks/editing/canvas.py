@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from ecdm_jax.backbone.memory import MemoryPlan
 from ecdm_jax.data.pictures.images import read_image, resample
 from ecdm_jax.data.pictures.masks import Mask
 from ecdm_jax.errors import InputError
@@ -19,7 +18,7 @@ MOSTLY_VISIBLE = 0.25  # a latent cell with less than this share under the mask 
 
 
 def canvas_size(generator: ConceptGenerator, rows: int, columns: int) -> tuple[int, int]:
-    """The training size on the short side. The long side follows in steps of an eighth, so few shapes are compiled.
+    """The training size on the short side. The long side follows in steps of an eighth, so that there are few shapes.
 
     A step is an even number of latent cells, so that the square in the middle lies on whole cells.
     """
@@ -27,11 +26,6 @@ def canvas_size(generator: ConceptGenerator, rows: int, columns: int) -> tuple[i
     step, ratio = pair * math.ceil(short / 8 / pair), min(max(rows, columns) / min(rows, columns), LONGEST)
     long = short + step * round((ratio - 1) * short / step)
     return (long, short) if rows > columns else (short, long)
-
-
-def plan_for(generator: ConceptGenerator, size: tuple[int, int], gradients: int) -> MemoryPlan:
-    """A canvas that is not square is denoised together with a square of it."""
-    return generator.plan(gradients, size if size[0] == size[1] else (min(size), sum(size)))
 
 
 def canvas_batches(
@@ -46,7 +40,7 @@ def canvas_batches(
             raise InputError(f"The mask is {mask.shape[1]}x{mask.shape[0]} px, but {name} is {columns}x{rows} px.")
         groups.setdefault(canvas_size(generator, rows, columns), []).append(index)
     for size, members in groups.items():
-        batch = min(plan_for(generator, size, gradients).batch_size, len(members))
+        batch = min(generator.plan(gradients).batch_size, len(members))
         for start in range(0, len(members), batch):
             chosen = members[start : start + batch]
             yield size, np.array(chosen + chosen[-1:] * (batch - len(chosen))), len(chosen)

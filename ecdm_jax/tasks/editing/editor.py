@@ -7,51 +7,28 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from PIL import Image
 from scipy import ndimage
 
 from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.data.pictures.images import read_image, resample, to_image, to_values
 from ecdm_jax.data.pictures.masks import Mask, Values, paste
-from ecdm_jax.diffusion.denoiser import Diffusion
-from ecdm_jax.diffusion.editing import edit, guided_where_it_differs, with_window
+from ecdm_jax.diffusion.denoiser import Denoiser, predicted_noise
+from ecdm_jax.diffusion.editing import edit, guided_where_it_differs
 from ecdm_jax.diffusion.sampling import example_keys
 from ecdm_jax.readers.results import Picture
 from ecdm_jax.runtime.batching import in_threads
-from ecdm_jax.runtime.jit import per_image
 from ecdm_jax.runtime.progress import progress
 from ecdm_jax.tasks.concept_generator import ConceptGenerator
 from ecdm_jax.tasks.editing.canvas import canvas_batches, latent_region
-from ecdm_jax.tasks.editing.windows import CENTRE, window_starts
+from ecdm_jax.tasks.editing.windows import CENTRE, by_squares
 
 # Differences between pixels in [-1, 1], as the RMS over the colours.
 UNTOUCHED = 0.03  # up to this, a pixel keeps its exact value. From twice this, it takes the whole change
 REPAINTED = 0.2  # from this, none of the input's fine detail is kept
 SOFTNESS = 1 / 8  # of the edge of what is repainted, in latent cells: the scale of what the autoencoder loses
 MASK_THRESHOLD = 0.25  # see `guided_where_it_differs`
-
-
-@per_image("latents", "old", "new", "examples", "starts")
-def edit_latents(
-    diffusion: Diffusion,
-    latents: Array,
-    old: Conditioning,
-    new: Conditioning,
-    timesteps: Array,
-    seed: Any,
-    examples: Array,
-    starts: Array,
-    region: Array,
-    guidance: Any,
-    threshold: Any,
-    skipped: Any,
-) -> Array:
-    """Guidance points away from the old concepts, not from the empty prompt, so it strengthens only the change."""
-    source = with_window(diffusion.conditioned(old), starts)
-    both = with_window(diffusion.conditioned(Conditioning.joined(old, new)), jnp.tile(starts, 2))
-    target = guided_where_it_differs(both, guidance, threshold)
-    return edit(source, target, diffusion.schedule, latents, timesteps, example_keys(seed, examples), region, skipped)
 
 
 class EditRequest(NamedTuple):
@@ -90,25 +67,21 @@ class Editor:
         before, after, examples, places = map(np.array, columns)
         latents = backbone.encode(np.stack([resample(_values(picture), size) for picture in pictures]))
         timesteps, skipped = diffusion.schedule.timesteps(self.steps), round((1 - self.strength) * self.steps)
-        starts, shape = window_starts(places, latents.shape[1:]), latents.shape[1:]
-        region, threshold = latent_region(self.mask, shape), MASK_THRESHOLD if self.mask is None else 0.0
+        region = jnp.asarray(latent_region(self.mask, latents.shape[1:]))
+        threshold = MASK_THRESHOLD if self.mask is None else 0.0
+
+        def under(told: np.ndarray, rows: np.ndarray) -> Denoiser:
+            conditioning = jax.device_get(condition(told[rows]))
+            return by_squares(
+                lambda x, t: predicted_noise(diffusion, x, np.full(len(x), t), conditioning), places[rows]
+            )
 
         def changed(rows: np.ndarray) -> np.ndarray:
-            old, new = jax.device_get((condition(before[rows]), condition(after[rows])))
-            return edit_latents(
-                diffusion,
-                latents[rows],
-                old,
-                new,
-                timesteps,
-                self.seed,
-                examples[rows],
-                starts[rows],
-                region,
-                float(guidance),
-                threshold,
-                skipped,
-            )
+            """Guidance points away from the old concepts, not from the empty prompt, to strengthen only the change."""
+            source, keys = under(before, rows), example_keys(self.seed, jnp.asarray(examples[rows]))
+            target = guided_where_it_differs(source, under(after, rows), float(guidance), threshold)
+            clean = jnp.asarray(latents[rows])
+            return np.asarray(edit(source, target, diffusion.schedule, clean, timesteps, keys, region, skipped))
 
         decoded = backbone.decode(latents), backbone.decode(in_threads(changed)(np.arange(len(latents))))
         for picture, old, new in zip(pictures, *decoded, strict=True):
