@@ -1,6 +1,6 @@
 """Repairs from words, drawn by PyTorch diffusers from the exported file, and read by a judge that they never saw.
 
-python benchmarks/word_repairs.py [faces] [other-faces] [birds]
+python benchmarks/word_repairs.py [faces] [other-faces] [new-faces] [birds]
 
 Each is set beside UCE's debiasing loop on the same request.
 """
@@ -28,6 +28,7 @@ FOLDER, COUNT, FEW = RUNS / "word-repairs", 256, 16
 REQUESTS = {
     "faces": ("a photo of the face", {"male": 0.5, "eyeglasses": 0.3}),
     "other-faces": ("a photo of the face with smiling", {"blond hair": 0.6, "wearing hat": 0.2}),
+    "new-faces": ("a photo of the face with young", {"bangs": 0.5, "smiling": 0.7}),
 }
 HELD = ("", "a photo of the face with black hair", "a photo of the bird", "a cat on a sofa")
 NOT_HELD = (
