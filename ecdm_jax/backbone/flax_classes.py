@@ -5,18 +5,19 @@ The import takes seconds, so other modules put it off until they trace a network
 
 import logging
 
-from ecdm_jax.backbone.notices import hide_notices
+from ecdm_jax.backbone.importing import heeding_use_torch, hide_notices
 
 hide_notices(logging.getLogger("transformers"))
 
-from diffusers.utils import logging as diffusers_logging  # noqa: E402
+with heeding_use_torch():
+    from diffusers.utils import logging as diffusers_logging
 
-hide_notices(*diffusers_logging.get_logger().handlers)
+    hide_notices(*diffusers_logging.get_logger().handlers)
 
-from diffusers.models.attention_flax import FlaxAttention, FlaxGEGLU, FlaxTransformer2DModel  # noqa: E402
-from diffusers.models.resnet_flax import FlaxResnetBlock2D, FlaxUpsample2D  # noqa: E402
-from diffusers.models.unets.unet_2d_condition_flax import FlaxUNet2DConditionModel  # noqa: E402
-from diffusers.models.vae_flax import FlaxAttentionBlock, FlaxAutoencoderKL  # noqa: E402
+    from diffusers.models.attention_flax import FlaxAttention, FlaxGEGLU, FlaxTransformer2DModel
+    from diffusers.models.resnet_flax import FlaxResnetBlock2D, FlaxUpsample2D
+    from diffusers.models.unets.unet_2d_condition_flax import FlaxUNet2DConditionModel
+    from diffusers.models.vae_flax import FlaxAttentionBlock, FlaxAutoencoderKL
 
 __all__ = [
     "FlaxAttention",

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ecdm_jax.backbone.clip import CLIP
-from ecdm_jax.backbone.notices import hide_notices
+from ecdm_jax.backbone.importing import heeding_use_torch, hide_notices
 from ecdm_jax.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,8 @@ class Tokenizer:
 
 def _load(folder: Path) -> Any:
     hide_notices(logging.getLogger("transformers"))
-    from transformers import CLIPTokenizer
+    with heeding_use_torch():
+        from transformers import CLIPTokenizer
 
     if not any((folder / name).is_file() for name in ("vocab.json", "tokenizer.json")):
         raise InputError(f"{folder} has no vocab.json or tokenizer.json.")

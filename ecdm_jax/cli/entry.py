@@ -48,7 +48,7 @@ def is_bad_input(error: BaseException) -> bool:
 
 def _run(argv: Sequence[str]) -> int:
     from ecdm_jax.cli.parsing import parse
-    from ecdm_jax.runtime.allocator import keep_freed_memory
+    from ecdm_jax.runtime.allocator import collect_garbage_seldom, keep_freed_memory
     from ecdm_jax.runtime.progress import show_progress
     from ecdm_jax.runtime.storage import cache_folder
 
@@ -56,6 +56,7 @@ def _run(argv: Sequence[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for a file's name that is not UTF-8
     if "jax" not in sys.modules:  # a program that uses JAX itself keeps its settings
         keep_freed_memory()
+        collect_garbage_seldom()
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "jax"))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         os.environ.setdefault("USE_TORCH", "0")  # diffusers would spend seconds on importing an installed PyTorch

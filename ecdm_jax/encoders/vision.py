@@ -19,6 +19,7 @@ from ecdm_jax.backbone.transformer import States, matmul
 from ecdm_jax.encoders.files import EncoderFiles
 from ecdm_jax.errors import InputError
 from ecdm_jax.runtime import devices, hosts
+from ecdm_jax.runtime.batching import in_threads
 from ecdm_jax.runtime.jit import per_image
 from ecdm_jax.runtime.storage import digest
 from ecdm_jax.weights.loading import Fingerprint, load_params
@@ -108,4 +109,4 @@ class ImageEncoder(abc.ABC):
 
     def __call__(self, pixels: UInt8[np.ndarray, "batch side side 3"]) -> Float[np.ndarray, "batch parts width"]:
         mean, spread = (np.float32(self.preprocessing[name]) for name in ("image_mean", "image_std"))
-        return self.network((pixels / np.float32(255) - mean) / spread)
+        return in_threads(self.network)((pixels / np.float32(255) - mean) / spread)
