@@ -189,6 +189,14 @@ def test_help_and_mistakes_come_back_before_jax_is_imported(toy_run, arguments):
     assert ("Error" in done.stderr) == (arguments != ["--help"])
 
 
+def test_a_command_imports_no_pytorch(toy_run):
+    script = "import sys, ecdm_jax.cli\necdm_jax.cli.main()\n"
+    script += "from ecdm_jax.backbone import flax_classes\n"
+    script += "print([name for name in sys.modules if name.split('.')[0] == 'torch'])"
+    command = [sys.executable, "-c", script, "concepts", "--run", toy_run]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.endswith("[]\n")
+
+
 def test_importing_the_package_changes_no_setting_of_jax():
     script = "import jax; before = dict(jax.config.values)\nfrom ecdm_jax import ECBM, ECDM, Reader, train\n"
     script += "print([name for name in before if jax.config.values[name] != before[name]])"
