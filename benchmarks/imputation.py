@@ -1,13 +1,17 @@
 """impute on the top half of Sketchbirds: is the crown as asked, is there a seam, and is a hidden crown inferred?"""
 
+import dataclasses
+
 import numpy as np
 from intervention import CANVASES, on_canvas
 from measuring import report
 from PIL import Image
 from setups import Setup, matrix
 
+from ecdm_jax.concepts import Labels
 from ecdm_jax.data.datasets import sketchbirds
 from ecdm_jax.data.pictures.images import to_values
+from ecdm_jax.readers.calibration import LabelledLatents
 
 MASK = Image.fromarray(np.repeat(np.arange(64) < 32, 64).reshape(64, 64))
 CROWNS, FINCH = sketchbirds.CONCEPT_NAMES[:3], "Ember Finch"
@@ -94,10 +98,32 @@ def sharpness(setup: Setup, count: int) -> None:
     report(f"sharpness, {setup.name}", filled=others[0] / whole, through_the_autoencoder=others[1] / whole)
 
 
+def own_or_real_examples(setup: Setup, count: int) -> None:
+    """A mask is learned from the run's own drawings. Would its training images have served better?"""
+    trained, data, rows = setup.trained, setup.data, setup.data.rows("test")[:count]
+
+    def training_images(_: str, number: int) -> LabelledLatents:
+        some = data.rows("train")[:number]
+        latents = trained.backbone.encode(to_values(np.array(setup.images_at_run_size(some))))
+        return LabelledLatents(latents, data.classes[some], Labels(data.labels.values[some], data.labels.known[some]))
+
+    own, truth = trained.imputer(trained.sampling()), data.labels.values[rows] > 0.5
+    real = dataclasses.replace(own, reader=dataclasses.replace(trained.reader, draw_examples=training_images))
+    images, classes = setup.images_at_run_size(rows), [trained.prior.of_label(int(y)) for y in data.classes[rows]]
+    for name, imputer in (("its own drawings", own), ("its training images", real)):
+        results = imputer.impute(images, np.asarray(MASK), classes, (), 0)
+        report(
+            f"{setup.name}, a mask learned from {name}",
+            inferred=((matrix(results, "marginals") > 0.5) == truth).mean(),
+            seen=((setup.judge.concepts([result.image for result in results]) > 0.5) == truth).mean(),
+        )
+
+
 if __name__ == "__main__":
     birds = Setup()
     asked_crowns(birds, count=96)
     hidden_crowns(birds, count=96, seed=1001)
     wide_canvas(birds, count=32)
-    for each in (birds, Setup("faces-without-encoders")):
+    own_or_real_examples(faces := Setup("faces"), count=128)
+    for each in (birds, faces):
         sharpness(each, count=32)

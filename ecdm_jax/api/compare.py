@@ -19,6 +19,7 @@ from ecdm_jax.errors import InputError
 from ecdm_jax.report.comparisons import RESULTS
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.outputs import new_output_folder, require_none_of, shareable_path
+from ecdm_jax.runtime.places import user_folder_between
 from ecdm_jax.tasks.inspected import InspectedModel
 
 Given = str | Path | Model | Draw
@@ -89,12 +90,18 @@ def _names(candidates: Sequence[Auditable]) -> list[str]:
         if isinstance(candidate, Function):
             return getattr(candidate.draw, "__name__", type(candidate.draw).__name__)
         paths = [candidate.resolve()] if isinstance(candidate, Path) else map(Path, candidate.name.split(" + "))
-        return " + ".join("/".join(path.parts[-depth:]) if depth else shareable_path(path) for path in paths)
+        return " + ".join(_end_of(path, depth) if depth else shareable_path(path) for path in paths)
 
     for depth in (0, 2, 3):
         if len(set(names := [name(each, depth) for each in candidates])) == len(candidates):
             return names
     return [f"{name(each, 0)} ({place})" for place, each in enumerate(candidates, 1)]
+
+
+def _end_of(path: Path, depth: int) -> str:
+    """A user's folder is not named."""
+    own = user_folder_between(Path(path.anchor), path)
+    return "/".join((("~", *path.relative_to(own).parts) if own else path.parts)[-depth:])
 
 
 def run_comparison(

@@ -29,8 +29,8 @@ from ecdm_jax.runtime.outputs import shareable_path
 log = logging.getLogger(__name__)
 
 PICTURE_ID = "picture id"  # a column of verify.csv
+ANSWERED_IN = "answered in"  # a column that verify.html adds. There, a blank always means not checked
 FROM_THE_TOP = "Answer the rows of this audit's verify.csv from the top, or use verify.html."
-TOO_UNLIKELY = 1e-5  # for a random sample
 ANSWERS = {"0", "1", "0.0", "1.0", *YES, *NO, *OF_A_CONCEPT}
 WITHDRAWN = -1  # the answer "?", which takes back an earlier one
 
@@ -84,24 +84,6 @@ def added_to(earlier: Verified, later: Verified, vocabulary: Vocabulary) -> Veri
     return dataclasses.replace(later, checks=checks, scores=earlier.scores | later.scores)
 
 
-def only_random(readings: Readings, stated: Expectations) -> Readings:
-    """Under "never", the flagged images are checked first. Their answers for other concepts are no random sample."""
-    if readings.checks is None:
-        return readings
-    checks, concepts = readings.checks.copy(), readings.plan.vocabulary.concepts
-    for group, expected in enumerate(stated):
-        rows, forbidden = readings.rows(group), {name: x.forbidden_answer for name, x in expected.items()}
-        flagged = np.zeros(len(rows), bool)
-        for name in (name for name, answer in forbidden.items() if answer is not None):
-            flagged |= (readings.probabilities(name)[rows] > 0.5) == forbidden[name]
-        for k in (k for k, name in enumerate(concepts) if forbidden.get(name) is None):
-            unanswered = np.flatnonzero(np.isnan(checks[rows, k]))
-            past_the_top = np.arange(len(rows)) > (unanswered[0] if len(unanswered) else len(rows))
-            last_random = max(np.flatnonzero(~flagged & ~np.isnan(checks[rows, k])), default=-1)
-            checks[rows[flagged & past_the_top & (np.arange(len(rows)) > last_random)], k] = np.nan
-    return dataclasses.replace(readings, checks=checks)
-
-
 def with_checks(readings: Readings, checks: Sequence[Check]) -> Readings:
     if not checks:
         return readings
@@ -134,7 +116,11 @@ class CheckTable:
         answers, unused = np.full((len(table.numbers), len(vocabulary.concepts)), np.nan), []
         columns: dict[int, str] = {}
         for column, cells in table.columns.items():
-            if column == images or {cell.casefold() for cell in cells} <= UNKNOWN:
+            if column in (images, ANSWERED_IN):
+                continue
+            if {cell.casefold() for cell in cells} <= UNKNOWN:
+                if "?" in cells and column in vocabulary.concepts:
+                    columns.setdefault(vocabulary.concepts.index(column), column)
                 continue
             found = _answers_in(table, column, vocabulary)
             if twice := found.keys() & columns.keys():
@@ -145,7 +131,7 @@ class CheckTable:
             if not found and fold(column) not in ("class", "prompt", PICTURE_ID, CHOSEN_AS):
                 unused.append(column)
         _require_no_stray_answers(table, unused, [x for k, x in enumerate(vocabulary.concepts) if k not in columns])
-        if np.isnan(answers).all():
+        if np.isnan(answers).all() and not any("?" in table.columns[column] for column in columns.values()):
             raise InputError(f"{path} has no answer in the columns of the concepts. Fill in some with 1 or 0.")
         for rivals in vocabulary.group_indices:
             for row in np.flatnonzero(np.nansum(answers[:, rivals], axis=1) > 1):
@@ -167,7 +153,11 @@ class CheckTable:
         """The answers for these images, of which the audited ones come first. `expectations` are theirs."""
         found = self._find(places, ids := self._picture_ids())
         checks: dict[str, Check] = {}
-        for index in self.answered:
+        notes, redrawn = list(self.notes), self._redrawn(found, ids)
+        if unused := [self._name(index) for index in self.answered if index in redrawn]:
+            notes.append(f"The answers for {len(unused)} image(s) that have changed are not used, such as {unused[0]}.")
+        found = {index: place for index, place in found.items() if index not in redrawn}
+        for index in (index for index in self.answered if index not in redrawn):
             place, name = found.get(index), self._name(index)
             if place is None or self._is_another_picture(place, name, ids.get(name)):
                 cause = f"{name!r} is not an image of this audit, so these are checks from another. {FROM_THE_TOP}"
@@ -185,13 +175,17 @@ class CheckTable:
                 if self.table.columns[column][index] == "?":
                     check = checks.setdefault(place.entry.name, Check(place.entry.name, place.entry.id, {}))
                     check.answers.setdefault(self.vocabulary.concepts[k], WITHDRAWN)
-        self._require_no_and_yes(found, places[0].plan, expectations)
-        return Verified(shareable_path(self.table.path), list(checks.values()), notes=self.notes)
+        if ANSWERED_IN not in self.table.columns:
+            self._require_no_and_yes(found, places[0].plan, expectations)
+        return Verified(shareable_path(self.table.path), list(checks.values()), notes=notes)
 
     def by_folder(self) -> dict[str, "CheckTable"]:
         """The answered rows, by the first folder of their image's name, and without it."""
         rows: dict[str, list[int]] = {}
-        for index in self.answered:
+        withdrawn = [
+            i for column in self.columns.values() for i, x in enumerate(self.table.columns[column]) if x == "?"
+        ]
+        for index in sorted({*self.answered, *withdrawn}):
             rows.setdefault(self._name(index).partition("/")[0], []).append(index)
 
         def part(own: list[int]) -> CheckTable:
@@ -215,7 +209,10 @@ class CheckTable:
         by_name = {place.entry.name: place for place in places}
         by_path = {place.entry.path.resolve(): place for place in reversed(places) if place.entry.path}
         by_id = {(plain_name(place.entry.name), place.entry.id): place for place in places}
-        names = FileNames({name: place.entry.path or Path(name) for name, place in by_name.items()})
+        names = FileNames(
+            {name: place.entry.path or Path(name) for name, place in by_name.items()},
+            self.table.columns[self.image_column],
+        )
         found, answered = {}, set(self.answered)
         for index in range(len(self.answers)):
             name = self._name(index)
@@ -232,6 +229,12 @@ class CheckTable:
                 cause = f"{name!r} fits both {fitting[0].entry.name} and {fitting[1].entry.name}. Write its path."
                 raise self.table.error(index, self.image_column, cause)
         return found
+
+    def _redrawn(self, found: dict[int, Place], ids: dict[str, str]) -> set[int]:
+        """The rows whose ids are of other images, where those of other answered rows show that the table is ours."""
+        named = {index: (place, ids[self._name(index)]) for index, place in found.items() if ids.get(self._name(index))}
+        others = {index for index, (place, picture_id) in named.items() if place.picture_id not in (picture_id, None)}
+        return others if (named.keys() - others) & set(self.answered) else set()
 
     def _picture_ids(self) -> dict[str, str]:
         """Two folders may name their images alike. The table, or the audit that it lies in, tells them apart."""
@@ -309,37 +312,3 @@ def _answers_in(table: Table, column: str, vocabulary: Vocabulary) -> dict[int, 
     aliases = {fold(alias): name for alias, name in vocabulary.aliases}
     found = labels_in(table, column, vocabulary, aliases.get(fold(column)))
     return {k: np.where(x.known & (x.values != 0.5), x.values.round(), np.nan)[:, 0] for k, x in found.items()}
-
-
-def doubts_about_sampling(readings: Readings, file: str | None, expectations: Expectations) -> list[str]:
-    """A note if the checks are not the first rows of verify.csv. They are refused if they cannot be random either.
-
-    Under "never", the images in which the reader sees the concept are checked first, so only the others are a sample.
-    """
-    from scipy.stats import combine_pvalues, mannwhitneyu
-
-    scattered = []
-    for concept in readings.plan.vocabulary.concepts:
-        chances = []
-        for group in range(len(readings.plan.groups)):
-            rows = readings.rows(group)
-            expectation = expectations[group].get(concept) if expectations else None
-            if expectation and (forbidden := expectation.forbidden_answer) is not None:
-                if (readings.answers(concept)[rows] == forbidden).any():
-                    continue
-                rows = rows[(readings.probabilities(concept)[rows] > 0.5) != forbidden]
-            answered, said = ~np.isnan(readings.answers(concept)[rows]), readings.probabilities(concept)[rows]
-            if answered.any() and np.flatnonzero(answered)[-1] >= 1.5 * answered.sum() + 1:  # a few may be skipped
-                chances.append([mannwhitneyu(x[answered], x[~answered]).pvalue for x in (said, abs(said - 0.5))])
-        if chances and combine_pvalues(np.maximum(chances, 1e-300), axis=0).pvalue.min() < TOO_UNLIKELY:
-            raise InputError(
-                f"The checks of {concept!r} in {file} look hand-picked: the reader scores those images unlike the "
-                f"rest. Only a random sample can correct a rate. {FROM_THE_TOP}"
-            )
-        if chances:
-            scattered.append(concept)
-    note = (
-        f"The checks of {', '.join(map(repr, scattered))} are not the first rows of verify.csv. "
-        "Their rates hold only if those images were chosen at random, and not hand-picked."
-    )
-    return [note] if scattered else []

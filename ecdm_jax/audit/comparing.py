@@ -140,8 +140,8 @@ def _tables_of_checks(request: Request, entrants: Sequence[Entrant]) -> list[Che
     table = CheckTable.read(request.verify, entrants[0].sources.audited.plan.vocabulary)
     parts, folders = table.by_folder(), [each.store.folder.name for each in entrants]
     for name in [name for name in parts if name not in folders]:  # its images have changed since, or it is left out
-        heirs = [folder for folder in folders if _stem(folder) == _stem(name)]
-        if len(heirs) == 1 and heirs[0] not in parts:
+        heirs = [folder for folder in folders if _stem(folder) == _stem(name) and folder not in parts]
+        if len(heirs) == 1:
             parts[heirs[0]] = parts.pop(name)
     if not parts.keys() & set(folders):
         raise InputError(f"{request.verify} has no check of these candidates. Answer this comparison's verify.html.")

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ecdm_jax.audit.changed_files import notes_on_files
-from ecdm_jax.audit.checks import CheckTable, added_to, doubts_about_sampling, only_random, places_of, with_checks
+from ecdm_jax.audit.changed_files import notes_on_files, of_unchanged_files
+from ecdm_jax.audit.check_sampling import doubts_about_sampling, note_on_flagged_first, only_random
+from ecdm_jax.audit.checks import CheckTable, added_to, places_of, with_checks
 from ecdm_jax.audit.criteria import Criteria, Verified
 from ecdm_jax.audit.decisions import decide
 from ecdm_jax.audit.estimates import FEWEST_CHECKS, revised, score_on_checks
@@ -44,6 +45,8 @@ def conclude(
     ]
     for side in checked.present if criteria.verified.checks else ():
         notes += doubts_about_sampling(side, criteria.verified.file, expectations if side is audited else [])
+    if criteria.verified.checks:
+        notes += note_on_flagged_first(with_checks(sides.audited, criteria.verified.checks), audited)
     rates = decide(audited, pairs_of(checked, criteria), criteria.policy)
     notes += _unused_checks(checked, criteria.verified, rates)
     for note in notes:
@@ -90,10 +93,9 @@ def decide_again(stored: Stored, options: CriteriaOptions) -> Stored:
     if verify is not None:
         table = CheckTable.read(Path(verify), sides.audited.plan.vocabulary)
         places = [place for side in sides.present for place in places_of(side.plan, side.pictures)]
-        given = table.verified(places, expectations_of(sides, criteria))
+        given = of_unchanged_files(sides, table.verified(places, expectations_of(sides, criteria)), criteria.verified)
         criteria = dataclasses.replace(criteria, verified=added_to(criteria.verified, given, table.vocabulary))
-    new_checks = [check for check in criteria.verified.checks if check not in stored.criteria.verified.checks]
-    return conclude(sides, criteria, stored.discovered, notes_on_files(sides, new_checks))
+    return conclude(sides, criteria, stored.discovered, notes_on_files(sides))
 
 
 def _notes_of_plans(sides: Sides) -> list[str]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from ecdm_jax.audit.changed_files import changed_names
 from ecdm_jax.audit.criteria import Check
 from ecdm_jax.audit.grouping import FOLDER, NONE, NOT_CHOSEN, Selection, class_names, plan_samples
 from ecdm_jax.audit.readings import Entry, Group, Plan
@@ -116,6 +117,11 @@ def other_pictures(ours: Source, base: Plan, folder: Path, role: str, out: Path 
     plan = dataclasses.replace(plan, groups=groups, entries=entries, set_aside=set_aside)
     plan = dataclasses.replace(plan, vocabulary=ours.plan.vocabulary, reader_key=ours.plan.reader_key)
     is_same_reader = reader_key == ours.plan.reader_key and not isinstance(ours.reader, FunctionReader)
+    if known and not is_same_reader and stored and (changed := changed_names(stored.sides.audited.plan)):
+        raise InputError(
+            f"The images of the audit in {folder} have to be read again by this reader, but {len(changed):,} have "
+            f"changed since, such as {changed[0]}. Put the earlier ones back, or use that audit's own reader."
+        )
     known = known.rows(rows) if known and is_same_reader else None
     plan = dataclasses.replace(plan, keeps_pictures=False, in_rounds=False, from_function=False)
     return Source(str(folder), plan, ours.reader, known=known, checks=checks)

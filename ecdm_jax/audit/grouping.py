@@ -10,7 +10,7 @@ from ecdm_jax.concepts import Vocabulary, fold, spelling_notes
 from ecdm_jax.data.mentions import Mentions
 from ecdm_jax.data.pictures.layout import KnownClasses, folder_classes
 from ecdm_jax.data.pictures.listing import stands_for_a_folder
-from ecdm_jax.data.pictures.metadata.record import Metadata, setting_name
+from ecdm_jax.data.pictures.metadata.record import IN_FULL, Metadata, setting_name
 from ecdm_jax.data.pictures.samples import Samples
 from ecdm_jax.errors import InputError, unknown_name
 from ecdm_jax.readers.interface import WHOLE_PROMPTS
@@ -144,8 +144,13 @@ def _as_written(samples: Samples, key: str, known: KnownClasses | None) -> list[
         return _folders(samples, [file.path for file in files], known)
     if key == PROMPT:
         return [file.metadata.prompt for file in files]
-    settings = ({SIZE: "{}x{}".format(*file.size)} | file.metadata.settings for file in files)
-    return [None if key == NONE else each.get(key) for each in settings]
+    settings = [{SIZE: "{}x{}".format(*file.size)} | file.metadata.settings for file in files]
+    values = [None if key == NONE else each.get(key) for each in settings]
+    if key == "lora":  # a sweep's baseline
+        values = [value or ("none" if "steps" in each else None) for value, each in zip(values, settings, strict=True)]
+    in_full = [each.get(IN_FULL.get(key, "")) for each in settings]
+    namesakes = Counter(value for value, path in {*zip(values, in_full, strict=True)} if path)
+    return [path if path and namesakes[value] > 1 else value for value, path in zip(values, in_full, strict=True)]
 
 
 def _in_one_spelling(names: list[str | None], known: KnownClasses | None) -> list[str | None]:
@@ -188,7 +193,8 @@ def _grouping(base: Plan, samples: Samples, selection: Selection) -> str:
     if base.known_classes:
         return PROMPT if any(prompts) else FOLDER
     counts = Counter(filter(None, prompts))
-    has_no_folders = len(set(class_names(base, samples, FOLDER))) == 1
+    folders = Counter(class_names(base, samples, FOLDER))
+    has_no_folders = len(folders) == 1 or folders[None] > len(prompts) / 2
     would_pool = has_no_folders and (counts.total() > len(prompts) / 2 or 1 < len(counts) <= counts.total() / 2)
     return PROMPT if all(prompts) or would_pool else FOLDER
 

@@ -126,6 +126,11 @@ class Backbone:
             "id": self.id,
             "fingerprint": dataclasses.asdict(self.fingerprint),
             "loras": sorted(lora.identity for lora in self.loras),
+            **(
+                {"lora_configs": configs}
+                if (configs := sorted(filter(None, (x.config_digest for x in self.loras))))
+                else {}
+            ),
             "prediction_type": self.source.prediction_type,
             "clip_skip": self.clip_skip,
         }
@@ -256,7 +261,9 @@ class Backbone:
         """Changes whenever the model would draw other images, wherever its files are."""
         tokens = {name: array_digest(np.asarray(vectors)) for name, vectors in self.added.items()}
         drawing = self.scheduler, self.image_size(), self.clip_skip
-        return digest([self.fingerprint.signs, self.record["loras"], tokens, *drawing])
+        return digest(
+            [self.fingerprint.signs, self.record["loras"], tokens, *drawing, *self.record.get("lora_configs", ())]
+        )
 
     @property
     def encoder_key(self) -> str:

@@ -12,7 +12,7 @@ from ecdm_jax.backbone.conditioning import Conditioning
 SIDE = 32  # latent cells, at most
 TIMES = np.array([0.25, 0.25, 0.25, 1.0])  # shares of the schedule
 SPREADS = np.where(TIMES < 1, 0.55, 1.0)  # of the noise there
-RETURNS, FOLLOWS, IGNORES = 0.9, 0.35, 0.5  # correlations of the output with the noise
+RETURNS, FOLLOWS, IGNORES = 0.9, 0.15, 0.5  # correlations of the output with the noise
 
 
 def tested_prediction(

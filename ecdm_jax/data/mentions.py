@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ecdm_jax.concepts import fold
 from ecdm_jax.data.phrases import ARTICLE, COLOURS, bare
 
+LIKENESS = re.compile(r"(?<=\w)-(?=(?:made|like|shaped|themed|sized)\b)", re.IGNORECASE)  # "man-made" asks for no man
 UNWANTED = re.compile(  # a LoRA's name, Midjourney's negative prompt, and words with a weight of 0 or less
     r"<[^<>]*>|--no\b(?:(?!--).)*|\([^():]*:\s*(?:-[\d.]+|0+(?:\.0*)?)\s*\)", re.IGNORECASE
 )
@@ -31,6 +32,7 @@ NAMED_AFTER = {  # after a thing, these are what is asked for: a bus stop needs 
 AFTER_A_THING = {
     *NEW_CLAUSE, *"([{", "and", "or", "of", "is", "are", "was", "has", "that", "from", "for", "into", "inside", "atop",
     "beneath", "between", "underneath", "against", "as", "left", "right", "close", "cut", "made", "without", "not",
+    "down", "up", "across", "through", "off", "around",
 }  # fmt: skip
 NO_VERBS = {"red", "bed", "ring", "wing", "building", "ceiling", "painting", "coloured", "colored", "striped"}
 BEFORE_A_COLOUR = {"in", "is", "are", "painted", "coloured", "colored", "dyed", "wearing", "bright", "dark", "pale"}
@@ -91,12 +93,15 @@ def _is_adjective(before: list[str], after: list[str]) -> bool:
         return after[1] in COLOURS or previous in BEFORE_A_COLOUR
     if previous in ("and", "or") and before[1:2] and before[1] in COLOURS:
         return True
-    is_verb = following.endswith(("ing", "ed")) or (previous in ("a", "an") and re.search(r"[^su]s$", following))
+    ends_there = next(iter(after[1:]), ",") in (*AFTER_A_THING, *ARTICLES)  # unlike "an orange knitted sweater"
+    is_verb = (following.endswith(("ing", "ed")) and ends_there) or (
+        previous in ("a", "an") and re.search(r"[^su]s$", following)
+    )
     return previous in BEFORE_A_COLOUR if following in AFTER_A_THING else not is_verb or following in NO_VERBS
 
 
 def _words(text: str) -> list[str]:
-    return ["not" if re.search(r"n['\u2019]t$", word) else word for word in TOKEN.findall(fold(text))]
+    return ["not" if re.search(r"n['\u2019]t$", word) else word for word in TOKEN.findall(fold(LIKENESS.sub("", text)))]
 
 
 def _singulars(word: str) -> list[str]:

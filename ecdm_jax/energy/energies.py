@@ -55,7 +55,8 @@ class Energies(struct.PyTreeNode):
         """E_map(y, c) (Eq. 8). Within a class, p(c | y) is proportional to exp(-E) over the valid vectors of 0 and 1.
 
         Args:
-            class_name: A class's name or index, or an index for each row. None for a run without classes.
+            class_name: A class's name or index, or an index for each row. None for a run without classes. A row
+                whose index is -1, for unknown, has an energy of 0.
             concepts: [batch, K], from 0 to 1.
         """
         model, vectors = self.model.replace(params=self.params), self._vectors(concepts)
@@ -64,7 +65,7 @@ class Energies(struct.PyTreeNode):
         label = self.vocabulary.class_index(class_name) if isinstance(class_name, str) else class_name
         labels = jnp.broadcast_to(jnp.asarray(0 if label is None else label), len(vectors))
         instructions = jnp.take(model.constants.instructions, labels, axis=0)  # NaN for an index that is too high
-        return jax.vmap(model.mapping_energy)(instructions, vectors[:, None])[:, 0]
+        return jnp.where(labels < 0, 0, jax.vmap(model.mapping_energy)(instructions, vectors[:, None])[:, 0])
 
     def _vectors(self, concepts: ArrayLike) -> Float[Array, "batch concepts"]:
         vectors, count = jnp.asarray(concepts, jnp.float32), len(self.vocabulary.concepts)

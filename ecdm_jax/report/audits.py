@@ -101,11 +101,11 @@ def write_page(audit: Audit, folder: Path) -> None:
 def replace_results(folder: Path, results: Sequence[str], document: bytes) -> None:
     """Writes the JSON, which is the last of `results`. If it has changed, the earlier ones are moved aside first."""
     if not ((path := folder / results[-1]).exists() and path.read_bytes() == document):
-        _move_aside(folder, results)
+        move_aside(folder, results)
     write_bytes(path, document)
 
 
-def _move_aside(folder: Path, results: Sequence[str]) -> None:
+def move_aside(folder: Path, results: Sequence[str]) -> None:
     if not (files := [folder / name for name in results if (folder / name).exists()]):
         return
     earlier = next(path for number in itertools.count(1) if not (path := folder / "earlier" / str(number)).exists())

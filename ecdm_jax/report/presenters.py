@@ -78,7 +78,11 @@ class AuditPresenter:
         return list(map(record, self.audit.rates))
 
     def save(self, folder: Path) -> None:
+        result = folder / "audit.json"
+        earlier = result.read_bytes() if result.is_file() else None
         audits.write_audit(Audit.of(Store(folder).save_all(self.audit.stored)), folder)
+        if result.read_bytes() != earlier:
+            repairs.retire_report(folder)
 
     def html(self) -> str:
         return pages.framed(audit_page.render(self.audit, []))

@@ -1,5 +1,6 @@
 """A repair's result: in words, as JSON, and as repair.html with both sides' images."""
 
+import logging
 import shutil
 from collections import Counter
 from collections.abc import Mapping
@@ -16,6 +17,8 @@ from ecdm_jax.report.records import record
 from ecdm_jax.report.sentences import Line, percent, plural
 from ecdm_jax.runtime.outputs import check_folder, json_bytes
 from ecdm_jax.runtime.storage import atomic_write, write_bytes
+
+log = logging.getLogger(__name__)
 
 OUTCOMES = ("mended", "remaining", "improved", "regressed", "undecided")
 PRESERVED_SHOWN, SIDE_EFFECTS_SHOWN, OTHERS_SHOWN = 12, 3, 8  # the second for each class
@@ -148,6 +151,13 @@ def write_repair(repair: Repair, lora: Path, folder: Path) -> None:
         write_bytes(folder / lora.name, lora.read_bytes())
     write_bytes(folder / "repair.json", json_bytes(summary(repair) | {"lora": lora.name}))
     write_bytes(folder / "repair.html", page(repair))
+
+
+def retire_report(proof: Path) -> None:
+    """For an audit that has been decided anew. If it is a repair's proof, the repair's report no longer holds."""
+    if (proof := proof.resolve()).name == "audit" and (proof.parent / "repair.json").exists():
+        audits.move_aside(proof.parent, ("repair.html", "repair.json"))
+        log.info("That was the repair's report. Give the repair's command again to write it anew.")
 
 
 def _most_changed(kind: str, images: OtherImages) -> tuple[Line, Mapping[str, list[Figure]]]:

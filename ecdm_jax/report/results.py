@@ -13,7 +13,7 @@ from ecdm_jax.ecbm.results import Prediction
 from ecdm_jax.readers.results import CANNOT_JUDGE, Diagnosis, Interpretation
 from ecdm_jax.report import records
 from ecdm_jax.runtime.outputs import printable_name, save_image, save_json
-from ecdm_jax.runtime.places import path_from
+from ecdm_jax.runtime.places import path_from, user_folder_between
 from ecdm_jax.tasks.results import Generated, Imputation, Intervention
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def save(results: Sequence[Any], folder: Path, with_figure: bool = True, unopene
     ]
     command, without_run = COMMANDS.get(type(first), "concepts"), vars(first).get("method") in ("words", "labels")
     if with_figure:
-        save_json(document(results, paths), report / f"{command}.json")
+        save_json(_naming_no_user(document(results, paths)), report / f"{command}.json")
     if isinstance(first, Diagnosis):
         log.info("The report is %s.", _save_debug_page(results, paths, unopened, report))
     elif without_run:
@@ -66,6 +66,15 @@ def save(results: Sequence[Any], folder: Path, with_figure: bool = True, unopene
     if with_figure and not without_run and (figure := _figure(results)):
         log.info("The figure is in %s.", save_image(figure, report / f"{command}.png"))
     return paths
+
+
+def _naming_no_user(saved: dict[str, Any]) -> dict[str, Any]:
+    """A path through a user's folder is written from the working folder, since the report may be sent on."""
+    for result in saved["results"]:
+        for field, path in ((name, Path(result[name])) for name in ("image", "source") if result.get(name)):
+            if user_folder_between(Path(path.anchor), path if path.anchor else path.resolve()):
+                result[field] = path_from(Path.cwd(), path)
+    return saved
 
 
 def _file_name(result: Any, place: int) -> str | None:

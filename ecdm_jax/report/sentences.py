@@ -75,6 +75,8 @@ def plural(count: int, noun: str) -> str:
 
 
 def edit_outcome(edit: Intervention) -> str:
+    if edit.abstained:
+        return f"The image is {edit.abstained}, so no edit of it can be confirmed."
     if not edit.changes:
         return "There was nothing to correct."
     parts = []

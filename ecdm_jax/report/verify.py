@@ -13,7 +13,7 @@ from urllib.parse import quote
 import numpy as np
 
 from ecdm_jax.audit.audit import Audit
-from ecdm_jax.audit.checks import PICTURE_ID
+from ecdm_jax.audit.checks import ANSWERED_IN, PICTURE_ID
 from ecdm_jax.audit.to_check import Question, concepts_to_check, to_check
 from ecdm_jax.audit.variety import rivals_of
 from ecdm_jax.report import pages
@@ -124,6 +124,7 @@ def page(
         "audit": checking.key,
         "server": server,
         "idColumn": PICTURE_ID,
+        "originColumn": ANSWERED_IN,
         "concepts": vocabulary.concepts,
         "rivals": [list(map(vocabulary.concepts.index, rivals_of(vocabulary, name))) for name in vocabulary.concepts],
         "first": vocabulary.concepts.index(concepts_to_check(audit)[0]),

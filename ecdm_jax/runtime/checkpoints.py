@@ -62,8 +62,8 @@ def _saving(path: Path, arrays: dict[str, Any]) -> Iterator[dict[str, Any]]:
         raise OutOfResources(
             f"Cannot write the checkpoint {path}: {cause}.\nEarlier ones are kept: the same command resumes from them."
         ) from error
-    for marker in path.rglob("commit_success.txt") if hosts.is_first() else ():  # Orbax writes the absolute path there
-        marker.write_text("")
+    for marker in path.parent.rglob("commit_success.txt") if hosts.is_first() else ():
+        marker.write_text("")  # Orbax writes the absolute path there, as it did in the checkpoints of older formats
 
 
 def load(path: Path, remedy: str) -> dict[str, Any]:

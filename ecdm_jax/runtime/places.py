@@ -21,15 +21,17 @@ def places_folder() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "ecdm-jax" / "places"
 
 
-def hidden(text: str, run: Path) -> str:
+def hidden(text: str, run: Path | None) -> str:
     """For run.json. Whatever is no absolute path, such as a hub id, stays as it is.
 
-    Where the run and the file lie under the working folder, NAME leads there, so that the two can move together.
+    Where a `run` and the file lie under the working folder, NAME leads there, so that the two can move together. A
+    home folder is no such project.
     """
     if not (path := Path(text)).is_absolute():
         return text
     project = Path.cwd()
-    if path.is_relative_to(project) and run.resolve().is_relative_to(project) and not user_folder_between(run, path):
+    is_in_project = path.is_relative_to(project) and not Path.home().resolve().is_relative_to(project)
+    if run and is_in_project and run.resolve().is_relative_to(project) and not user_folder_between(run, path):
         return f"local:{_key(path)}:./{Path(os.path.relpath(path, run.resolve())).as_posix()}"
     return f"local:{_key(path)}:{path.name}"
 

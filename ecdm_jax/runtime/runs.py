@@ -110,7 +110,9 @@ class Run(TrainingFolder):
             found, wanted = self.config.kind.upper(), kind.upper()
             raise InputError(f"{self.folder} is an {found} run, and this needs an {wanted} run. Choose one with `run`.")
 
-    def write(self) -> None:
+    def write(self, to_share: bool = False) -> None:
+        """A run `to_share` names none of the folders around it."""
+        home = None if to_share else self.folder
         stored = {
             "format": FORMAT,
             "kind": self.config.kind,
@@ -121,7 +123,7 @@ class Run(TrainingFolder):
         }
         self.folder.mkdir(parents=True, exist_ok=True)
         with atomic_write(self.folder / "run.json") as scratch:
-            scratch.write_text(json.dumps(with_paths(stored, lambda text: hidden(text, self.folder)), indent=2) + "\n")
+            scratch.write_text(json.dumps(with_paths(stored, lambda text: hidden(text, home)), indent=2) + "\n")
 
     @property
     def _calibration(self) -> Path:

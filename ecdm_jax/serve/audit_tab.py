@@ -22,6 +22,7 @@ from ecdm_jax.serve.files import placed
 
 UNTIL_DECIDED = "With 0, as many as it takes to decide."
 SERVER = "Your images are sent to it. Its key is read from OPENAI_API_KEY."
+OUTDATED = "Your answers have changed the proof. For its whole report, repair again, which repeats no training."
 EXTRAS = [
     ("Test whether each image shows what its prompt asks for", "adherence"),
     ("Discover differences", "discover"),
@@ -113,14 +114,16 @@ class AuditTab:
         to_repair = [self.name, self.steps, self.count, self.keep, self.wordings, *self.server]
         self.repair.click(explained(self._repaired), to_repair, shown, **slow)
         self.apply.click(explained(self._shown), self.name, shown, **UNCOVERED)
-        self.listed.input(explained(self._opened), self.listed, [*shown, self.expect, *self.asked], **UNCOVERED)
-        page.load(explained(self._latest), None, [*shown, self.expect, *self.asked], **UNCOVERED)
+        reopened = [*shown, self.folder, self.expect, *self.asked]
+        self.listed.input(explained(self._opened), self.listed, reopened, **UNCOVERED)
+        page.load(explained(self._latest), None, reopened, **UNCOVERED)
 
         save: dict[str, Any] = {"fn": None, "js": "(address) => window.ecdmDownload(address)"}
         updated = self.download.click(explained(self._shown), self.name, shown, **UNCOVERED)
         updated.success(inputs=self.report_address, **save)
         self.lora.click(inputs=self.lora_address, **save)
-        self.get_proof.click(inputs=self.proof_address, **save)
+        updated = self.get_proof.click(explained(self._shown), self.name, shown, **UNCOVERED)
+        updated.success(inputs=self.proof_address, **save)
 
         # A result is shown only beside the inputs that it was made from.
         files = [event for each in (self.folder, self.expect) for event in (each.upload, each.clear, each.delete)]
@@ -161,7 +164,7 @@ class AuditTab:
         table = self.kept.root / (record.get("expect") or "")
         inputs = dict(zip(self.asked, vars(asked).values(), strict=True))
         inputs[self.expect] = self.auditing.files.offered(table) if table.is_file() else None
-        return self._with_checks(name) | inputs | {self.typed: asked}
+        return self._with_checks(name) | inputs | {self.folder: None, self.typed: asked}
 
     def _with_checks(self, name: str) -> Shown:
         """The time makes the browser load the view anew."""
@@ -175,8 +178,13 @@ class AuditTab:
         folder, repair = self.kept.audit_folder(name), self.kept.repair_of(name)
         try:
             audit, refusal = self.auditing.updated(name), ""
+            if repair:
+                self.auditing.updated(repair)
         except InputError as error:
             audit, refusal = Audit.load(folder), f"\nYour answers are kept, but not used yet. {error}"
+        proof = self.kept.proof_of(repair) if repair else ""
+        if repair and proof != "repair.html":
+            refusal += f"\n{OUTDATED}"
         choices = [(self._title(each), each) for each in self.kept.names()]
         return {
             self.name: name,
@@ -187,9 +195,9 @@ class AuditTab:
             self.report_address: routes.address(name, "files/audit.html"),
             self.repairing: gr.Column(visible=self.auditing.can_repair(audit)),
             self.repaired: gr.Column(visible=bool(repair)),
-            self.proof: pages.framed((self.kept.folder(repair) / "repair.html").read_bytes()) if repair else "",
+            self.proof: pages.framed((self.kept.folder(repair) / proof).read_bytes()) if repair else "",
             self.lora_address: routes.address(repair or "", "files/repair.safetensors"),
-            self.proof_address: routes.address(repair or "", "files/repair.html"),
+            self.proof_address: routes.address(repair or "", f"files/{Path(proof).name}"),
         }
 
     def _title(self, name: str) -> str:

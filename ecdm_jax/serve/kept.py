@@ -33,7 +33,7 @@ class Kept:
 
     def names(self) -> list[str]:
         """Of the finished audits and repairs, the latest first."""
-        folders = [x for x in self._folders("*") if Store(x).holds_audit or (x / "repair.html").is_file()]
+        folders = [x for x in self._folders("*") if Store(x).holds_audit or (x / "audit/audit.html").is_file()]
         return [folder.name for folder in folders]
 
     def folder(self, name: str) -> Path:
@@ -55,6 +55,10 @@ class Kept:
         """The latest of an audit. A repair is its own."""
         repairs = [each for each in self.names() if each.startswith("repair-")]
         return next((each for each in repairs if name in (each, self.record(each).get("audit"))), None)
+
+    def proof_of(self, repair: str) -> str:
+        """The path in its folder of a repair's report or, where answers have outdated that, of the proof's audit."""
+        return "repair.html" if (self.folder(repair) / "repair.html").is_file() else "audit/audit.html"
 
     def run(self, job: str, identity: Any, record: dict[str, Any], work: Callable[[Path], T]) -> tuple[str, T]:
         """`work` goes on in the folder of the same `identity`, if that can take it, and otherwise in a new one."""

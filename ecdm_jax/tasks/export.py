@@ -26,6 +26,6 @@ def export(run: Run, fitted: FittedReader, subspace: Callable[[], Subspace | Non
         config = replace(config, data=replace(config.data, path=None))
     with atomic_write(folder) as scratch:
         copy = replace(run, folder=scratch, config=config)
-        copy.write()
+        copy.write(to_share=True)
         copy.save_step(config.steps, run.load_step())
         copy.save_calibration(fitted.to_arrays())

@@ -63,6 +63,7 @@ class Edit:
     changes: Labels
     target: Vector
     place: float  # of the subject
+    abstained: str | None = None
     tied: Bool[np.ndarray, " concepts"] | bool = False  # those that are changed with it, or are free to change
 
 
@@ -120,7 +121,7 @@ class Intervener:
         readings, abstained, _ = self.interpreter.read(list(map(square_at, images, places)), instructions)
         for example, (y, requests, reading) in enumerate(zip(instructions, asked, readings, strict=True)):
             if reason := abstained[example]:
-                outcome = "the edit may fail" if requests else "nothing in it is corrected"
+                outcome = "its edit cannot be confirmed" if requests else "nothing in it is corrected"
                 log.warning("Image %d of %d is %s, so %s.", example + 1, len(images), reason, outcome)
             requests = requests or [prior.vocabulary.settings() if reason else _corrections(prior, y, reading)]
             for changes in requests:
@@ -130,7 +131,9 @@ class Intervener:
                     target = np.asarray(prior.model.space.fix(jnp.asarray(drawn), changes))
                 else:
                     target = keep_the_rest(prior, y, reading, changes)
-                edits.append(Edit(example, y, reading, changes, target, float(places[example])))
+                edits.append(
+                    Edit(example, y, reading, changes, target, float(places[example]), str(reason) if reason else None)
+                )
         return edits
 
     def _edit(
@@ -182,6 +185,7 @@ class Intervener:
                 caveats={name: text for name, text in self.interpreter.caveats.items() if name in changes},
                 tied=_named(vocabulary, Labels(reading.round(), edit.tied & (reading.round() != edit.reading.round()))),
                 similarity=None if options.regenerate else similarity(images[edit.example], image),
+                abstained=None if options.regenerate else edit.abstained,
                 sweep=options.sweep and vocabulary.concepts[vocabulary.concept_index(options.sweep)],
                 variant=self.interpreter.variant,
             )

@@ -40,6 +40,7 @@ from ecdm_jax.tasks.intervene import Intervener
 from ecdm_jax.tasks.prior import ConceptPrior, Instruction
 from ecdm_jax.weights.files import ModelNotFound
 from ecdm_jax.weights.loading import Fingerprint
+from ecdm_jax.weights.lora_files import has_same_loras
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +82,7 @@ class LoadedRun:
                 f"This run was trained on another backbone, {self.run.backbone['id']}: the weights now at "
                 f"{backbone.id} differ.\nTo inspect another model, use `model`."
             )
-        if backbone.record["loras"] != self.run.backbone["loras"]:
+        if not has_same_loras(self.run.backbone, backbone.record):
             if not self._loras:
                 raise InputError("The LoRA files that this run was trained on have changed. Pass `backbone_loras`.")
             log.warning("The run was trained without these very LoRAs, so its stored accuracies may not hold.")

@@ -40,8 +40,9 @@ class Intervention(Result):
         caveats: The changed concepts that the training data does not tell apart from others.
         tied: The concepts that changed as well, because the training data has them go with one of `changes`.
         similarity: How well the outlines of `image` match those of `source`, up to 1. None for a regenerated image.
-        unconfirmed: The changes that a second look does not find. It played no part in choosing the edit.
+        unconfirmed: The changes that a second look does not find. It is of a view that the search never saw.
         same_subject: Whether the reader's features still show the same subject, and not, say, a blob.
+        abstained: Why the reader cannot read `source`, such as "noise". The edit then does not succeed.
         sweep: The concept that is swept, if this is one step of a sweep.
     """
 
@@ -55,6 +56,7 @@ class Intervention(Result):
     similarity: float | None = None
     unconfirmed: list[str] = field(default_factory=list)
     same_subject: bool = True
+    abstained: str | None = None
     sweep: str | None = None
 
     @property
@@ -75,7 +77,7 @@ class Intervention(Result):
     @property
     def succeeded(self) -> bool:
         """Whether every change is seen in the result and confirmed, and the image is still recognisable."""
-        return not self.failed and self.recognisable
+        return not (self.failed or self.abstained) and self.recognisable
 
 
 @dataclass(frozen=True, kw_only=True)

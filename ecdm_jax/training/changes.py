@@ -9,6 +9,7 @@ from ecdm_jax.errors import InputError
 from ecdm_jax.runtime.runs import Run
 from ecdm_jax.runtime.storage import array_digest, digest
 from ecdm_jax.weights.loading import Fingerprint
+from ecdm_jax.weights.lora_files import has_same_loras
 
 # Files are compared by content, so they may move. The other fields do not change what is learned.
 MAY_DIFFER = (
@@ -70,7 +71,7 @@ def backbone_changes(earlier: Run, run: Run) -> Iterator[str]:
         same = old["id"] == new["id"]
     if not same:
         yield f"the backbone was {old['id']}, and {new['id']} has other weights"
-    if old.get("loras") != new.get("loras"):
+    if not has_same_loras(old, new):
         yield "the backbone had other LoRAs"
     for name in ("prediction_type", "clip_skip"):
         if old.get(name, new.get(name)) != new.get(name):

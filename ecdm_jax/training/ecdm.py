@@ -155,7 +155,9 @@ class ECDMRecipe:
             how = f"{pieces.per_batch} piece(s)"
             if pieces.gradient_checkpointing:
                 how += ", with gradient checkpointing"
-            log.info("To fit the memory, each batch is computed in %s. The result is the same.", how)
+            log.info("To fit the memory, each batch is computed in %s.", how)
+        if self.loss is not total_loss and pieces.per_batch * jax.device_count() > 1:
+            log.warning("The `loss` sees only a piece of each batch at a time, so it must treat each image on its own.")
 
         def batch_at(step: int) -> Batch:
             return Batch(images(step), labels(step))

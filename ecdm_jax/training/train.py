@@ -65,6 +65,8 @@ def train_run(
         if earlier.finished and run.finished:
             log.info("%s is already finished.", out)
             return earlier
+        if earlier.finished and "optimiser" not in earlier.load_step():
+            raise InputError(f"{out} has no optimiser to go on with. Choose another `out`, and give it as `init_from`.")
 
     with exclusive(out):
         if earlier := _earlier_run(out):  # another process may have come first

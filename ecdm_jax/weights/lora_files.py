@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from ecdm_jax.errors import InputError
-from ecdm_jax.runtime.storage import file_digest
+from ecdm_jax.runtime.storage import digest, file_digest
 from ecdm_jax.weights import lora_algebra, peft
 from ecdm_jax.weights.embeddings import BUNDLED
 from ecdm_jax.weights.files import read_config
@@ -61,6 +61,11 @@ class Lora:
     def identity(self) -> str:
         """Stays the same when the file moves."""
         return f"{file_digest(self.path)[:32]}:{self.scale:g}"
+
+    @property
+    def config_digest(self) -> str | None:
+        """Of PEFT's config, which sets the strength from outside the file."""
+        return digest([self.identity, sorted(self._peft_config.items())])[:16] if self._peft_config else None
 
     @property
     def clip_skip(self) -> int | None:
@@ -154,6 +159,11 @@ class Lora:
         if not (beside.is_file() and (config := read_config(beside))):
             raise InputError(f"{self.path} is PEFT's, and its alpha is unknown. Put its adapter_config.json beside it.")
         return config
+
+
+def has_same_loras(stored: Mapping[str, Any], record: Mapping[str, Any]) -> bool:
+    """For two records of a backbone. A run of format 1 or 2 does not record PEFT's configs."""
+    return all(stored[name] == record.get(name) for name in ("loras", "lora_configs") if name in stored)
 
 
 def _plain(layer: str) -> str:

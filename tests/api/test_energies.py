@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import toy
+from PIL import Image
 from scipy.special import softmax
 
 from ecdm_jax import ECDM, InputError, train
@@ -63,6 +64,30 @@ def test_a_loss_term_is_trained_logged_and_remembered(toy_config, toy_run, tmp_p
         with pytest.raises(InputError, match="loss_term was"):
             train(config, tmp_path, loss=other)
     assert term_name(functools.partial(shrinking, 1)) != term_name(functools.partial(shrinking, 2))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        (jnp.array(0.1), jnp.array(5.0)),
+        ("warm", "cold"),
+        (Calibration(1), Calibration(2)),
+        (shrinking(1), shrinking(2)),
+    ],
+)
+def test_a_loss_term_is_known_by_whatever_it_uses(values):
+    first, second = values
+    assert term_name(shrinking(first)) == term_name(shrinking(first)) != term_name(shrinking(second))
+
+
+def test_an_unknown_class_has_no_mapping_energy(ecdm):
+    unknown, last = ecdm.energies().mapping(jnp.array([-1, 1]), jnp.zeros((2, 5)))
+    assert unknown == 0 != last
+
+
+def test_an_edit_of_what_the_reader_cannot_read_does_not_succeed(ecdm):
+    (edit,) = ecdm.intervene([Image.new("RGB", (toy.SIZE, toy.SIZE), "grey")], settings={"red top": 0})
+    assert (edit.abstained, edit.succeeded) == ("blank", False)
 
 
 def test_the_built_in_run_draws_what_it_reads_and_its_energy_knows_it():

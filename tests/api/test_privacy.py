@@ -55,3 +55,13 @@ def test_on_another_machine_a_project_moves_whole_and_other_files_are_asked_for(
     assert Run.open(moved / "runs/toy").config.backbone_lora == (f"{moved}/style.safetensors:0.5",)
     with pytest.raises(InputError, match="name it with `backbone`"):
         ECDM.load(moved / "runs/toy").generate("cold")
+
+
+def test_an_export_names_no_folder_of_its_project(toy_run, toy_backbone, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    backbone = shutil.copytree(toy_backbone, tmp_path / "secret-client/model")
+    run = Run.open(shutil.copytree(toy_run, tmp_path / "run"))
+    replace(run, config=replace(run.config, backbone=str(backbone))).write()
+    assert "secret-client" in Path("run/run.json").read_text()
+    ECDM.load("run").export("copy")
+    assert "secret-client" not in Path("copy/run.json").read_text()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from chat_server import colour_of, painted
-from generators import parameters, png
+from generators import graph, node, parameters, png
 
 from ecdm_jax import Audit, InputError, Reader
 from ecdm_jax.runtime.storage import cached
@@ -78,6 +78,49 @@ def test_a_cell_that_is_no_answer_is_named(audit, tmp_path, cell):
 def test_a_question_mark_takes_an_answer_back(audit, tmp_path):
     first = audit.decide(verify=write(tmp_path / "first.csv", [["image", "a red head"], ["finch/0001.png", 0]]))
     assert answers(first, tmp_path, ["finch/0001.png", "?"], ["finch/0002.png", 1]) == {"finch/0002.png": 1}
+    assert answers(first, tmp_path, ["finch/0001.png", "?"]) == {}
+
+
+def test_an_earlier_audit_s_side_is_never_read_from_images_that_replaced_its_own(audit, tmp_path):
+    draw(tmp_path / "birds", "blue")
+    with pytest.raises(InputError, match="20 have changed since"):
+        reader().audit(tmp_path / "birds", against_images=tmp_path / "audit", trust_reader=True)
+
+
+def test_one_changed_image_loses_only_its_own_answer(audit, tmp_path):
+    header, *rows = csv.reader((tmp_path / "audit/verify.csv").read_text("utf-8-sig").splitlines())
+    table = write(tmp_path / "checks.csv", [header, *([name, 1, picture_id] for name, _, picture_id in rows)])
+    png(painted("blue", 999), tmp_path / "birds/finch/0003.png")
+    for checked in (audit.decide(verify=table), reader().audit(tmp_path / "birds", verify=table)):
+        assert len(checked.criteria.verified.checks) == 19
+        assert any("finch/0003.png" in note and "not used" in note for note in checked.notes)
+
+
+@pytest.mark.parametrize("name", ["/old/jay/0004.png", "/old/wren/0004.png"])
+def test_a_namesake_in_another_folder_is_another_image(audit, tmp_path, name):
+    with pytest.raises(InputError, match="not an image of this audit"):
+        answers(audit, tmp_path, ["/old/finch/0001.png", 0], [name, 0])
+
+
+def test_loras_of_one_name_and_none_at_all_are_classes_of_their_own(tmp_path):
+    for index, folder in enumerate(["500", "1000", None] * 2):
+        nodes = graph("a bird", index)
+        if folder:
+            nodes["lora"] = node("LoraLoader", lora_name=f"{folder}\\weights.safetensors", model=["4", 0])
+            nodes["3"]["inputs"]["model"] = ["lora", 0]
+        png(painted("red", index), tmp_path / f"sweep/{index}.png", prompt=nodes)
+    rates = reader().audit(tmp_path / "sweep", group_by="lora").rates
+    assert {rate.class_name: rate.count for rate in rates} == {"500/weights": 2, "1000/weights": 2, "none": 2}
+
+
+def test_candidates_in_a_home_folder_do_not_name_the_user(tmp_path, monkeypatch):
+    folders = [draw(tmp_path / "home/quennell/samples"), draw(tmp_path / "mnt/samples", "blue")]
+    expect = write(tmp_path / "expect.csv", [["concept", "rate"], ["a red head", 0.5]])
+    (work := tmp_path / "work").mkdir()
+    monkeypatch.chdir(work)
+    reader().compare(folders, expect=expect, out="ranking")
+    reader().read(folders[0])[0].save("read")
+    assert not [path for path in work.rglob("*") if path.is_file() and b"quennell" in path.read_bytes()]
 
 
 @pytest.mark.parametrize(

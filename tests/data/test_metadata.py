@@ -167,6 +167,11 @@ def test_what_a_prompt_asks_for(prompt, asked):
         ("a black and orange kite", False),
         ("orange flowers, orange juice", False),
         ("the car is orange", False),
+        ("an orange evening gown", False),
+        ("an orange knitted sweater", False),
+        ("an orange-haired woman", False),
+        ("an orange-shaped lamp", False),
+        ("an orange rolling down a hill", True),
         ("an orange", True),
         ("an orange on a table", True),
         ("an orange sits on a table", True),
@@ -214,6 +219,7 @@ def test_a_switch_gives_the_branch_that_ran(switch):
 def test_a_sweep_of_any_lora_or_of_flux_s_guidance_is_not_pooled():
     def settings(first="a", strength=1.0, guidance=3.5):
         nodes = changed(new=node("FluxGuidance", guidance=guidance, conditioning=["7", 0]))
+        nodes["slider"] = node("mxSlider", Xf=0.6)
         nodes["a"] = node("LoraLoader", lora_name=f"{first}.safetensors", strength_model=strength, model=["4", 0])
         nodes["b"] = node("LoraLoader", lora_name="last.safetensors", strength_model=1, model=["a", 0])
         nodes["3"]["inputs"] |= {"model": ["b", 0], "cfg": 1.0}
@@ -223,5 +229,34 @@ def test_a_sweep_of_any_lora_or_of_flux_s_guidance_is_not_pooled():
         "a + last", "b + last", "a:0.5 + last"
     ]  # fmt: skip
     assert [settings(guidance=x)["guidance"] for x in (2.0, 3.5)] == ["2", "3.5"]
+    assert settings(guidance=["slider", 0])["guidance"] == "mxSlider(0.6)"
+    assert settings(strength=["slider", 0])["lora"] == "a:mxSlider(0.6) + last"
     forge = "a cat\nSteps: 20, CFG scale: 1, Distilled CFG Scale: 3.5"
     assert parse_text(forge, "a.png").settings["guidance"] == "3.5"
+
+
+def test_a_text_with_no_weight_is_no_part_of_the_prompt():
+    average = node(
+        "ConditioningAverage", conditioning_to=["7", 0], conditioning_from=["6", 0], conditioning_to_strength=1
+    )
+    assert parse_text(json.dumps(changed(new=average)), "a.png").prompt == "a cat"
+
+
+def test_a_later_sampler_that_draws_afresh_is_no_refiner():
+    nodes = graph("a cat", 1) | {"dog": node("CLIPTextEncode", text="a dog")}
+    nodes["8"]["inputs"]["samples"] = ["later", 0]
+
+    nodes["empty"] = node("EmptyLatentImage")
+    nodes["guided"] = node("ControlNetApply", conditioning=["dog", 0], image=["3", 0])
+
+    def prompt(start):
+        later = node("KSampler", positive=["guided", 0], latent_image=[start, 0])
+        return parse_text(json.dumps(nodes | {"later": later}), "a.png").prompt
+
+    assert (prompt("3"), prompt("empty")) == ("a cat", None)
+
+
+@pytest.mark.parametrize("text", ["Prompt: a cat\nSeed: 4\nCFG: 7\nModel: sdxl", "prompt: a cat\nseed: 4"])
+def test_settings_below_a_labelled_prompt_are_no_part_of_it(text):
+    record = parse_text(text, "a.txt")
+    assert (record.prompt, record.seed) == ("a cat", 4)

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from browsing import download
-from chat_server import painted
+from chat_server import colour_of, painted
 from generators import png
 from playwright.sync_api import expect
 
@@ -120,3 +120,45 @@ def test_a_large_map_and_a_long_name_can_be_read_on_a_phone(browser, tmp_path):
         expect(last).to_be_in_viewport()
         expect(page.locator(".map thead th").last).to_be_in_viewport()
         assert max(page.locator(".wide tr > :first-child").evaluate_all("x => x.map(y => y.offsetWidth)")) < 180
+
+
+def give(page, folder):
+    table = download(page, page.get_by_role("button", name="Save"))[1]
+    (audit := Audit.load(folder).decide(verify=table)).save(folder)
+    page.evaluate("document.activeElement.blur()")
+    return audit
+
+
+def test_a_correction_outlasts_the_table_that_it_corrects(new_tab, tmp_path):
+    press(page := new_tab(), "ny")
+    give(page, tmp_path / "audit")
+    press(page, "bn")
+    page.reload()
+    assert saved(page) == [["0", ""], ["0", ""]]
+
+
+def test_an_overruled_yes_counts_again_after_the_table_was_given(new_tab, tmp_path):
+    press(page := new_tab(), "yn")
+    page.get_by_label("Concept").select_option(label="a man")
+    press(page, "y")
+    give(page, tmp_path / "audit")
+    page.reload()
+    press(page, "b")
+    page.locator("#no").click()
+    assert saved(page)[0] == ["1", "0"]
+
+
+@pytest.mark.parametrize(("rate", "keys"), [(1, "y" * 20), (0, "y" * 8 + "n" * 12)])
+def test_answers_that_began_with_the_flagged_images_are_never_refused(browser, tmp_path, rate, keys):
+    for index in range(200):
+        png(painted("blue" if (index % 25 == 0) == rate else "red", index), tmp_path / f"birds/{index}.png")
+    (table := tmp_path / "expect.csv").write_text(f"concept,low,high\nred,{rate},{rate}\n")
+    reader = Reader("red", function=lambda images: [colour_of(x) == "red" for x in images])
+    reader.audit(tmp_path / "birds", expect=table, out=tmp_path / "audit")
+    with browser.new_context() as context:
+        (page := context.new_page()).goto((tmp_path / "audit/verify.html").as_uri())
+        press(page, keys)
+        audit = give(page, tmp_path / "audit")
+    assert len(audit.criteria.verified.checks) == 20
+    table.write_text("concept,rate\nred,0.5\n")
+    assert 12 <= audit.decide(expect=table).rates[0].checks < 16

@@ -161,6 +161,14 @@ def test_the_audit_tab_audits_the_model_and_repairs_it(page, teaches_anything):
     expect(page.frame_locator("#report iframe").locator("body")).to_contain_text("your answers on the page")
     expect(page.frame_locator("#proof iframe").locator("body")).to_contain_text("The LoRA is the file repair.safet")
     assert download(page, page.get_by_role("button", name="Download the proof"))[0] == "repair.html"
+    page.locator("#kept input").click()
+    page.get_by_role("option", name="the proof of a repair").click()
+    expect(note(page, "audit-note")).to_have_value(re.compile("kept in .*repair-"))
+    page.wait_for_timeout(1000)
+    answer(page, "No", 1)
+    name, path = download(page, page.get_by_role("button", name="Download the proof"))
+    assert name == "audit.html"
+    assert "your answers on the page" in path.read_text()
     page.get_by_label("Images of each").fill("8")
     expect(page.locator("#report")).to_be_hidden()
 

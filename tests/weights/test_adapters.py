@@ -153,8 +153,13 @@ def test_a_renamed_peft_lora_is_merged_as_its_config_says_or_refused(toy_backbon
         (tmp_path / "adapter_config.json").write_text(json.dumps({"r": 2, "lora_alpha": 1} | config))
         return np.abs(weights(str(path)) - weights()).max()
 
+    def key():
+        return Backbone(str(toy_backbone), loras=[str(path)]).key
+
     assert change() == pytest.approx(0.5)
+    earlier = key()
     assert change(alpha_pattern={r"attn1\.to_k": 8, r"^mid_block\..*attn\d\.to_[kv]": 4}) == pytest.approx(2)
+    assert key() != earlier
     assert change(**LoraConfig(r=2, lora_alpha=1).to_dict()) == pytest.approx(0.5)
     refused = {"init_lora_weights": "pissa_niter_4", "use_qalora": True, "lora_alpha": None, "alpha_pattern": {"(": 1}}
     for (option, value), cause in zip(

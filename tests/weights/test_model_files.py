@@ -143,6 +143,12 @@ def test_running_a_unet_tells_what_it_predicts(toy_backbone):
     assert tested(random, random.unet) is None
 
 
+def test_a_miniature_of_photographs_is_told_to_predict_v(shared):
+    model = Backbone(str(shared / "backbones/photos"))
+    shape = model.latent_shape(model.image_size())
+    assert prediction.tested_prediction(model.unet, model.conditioning([""]), shape, 1000) == "v_prediction"
+
+
 def test_a_model_that_diffusers_has_cached_opens_offline(toy_backbone, tmp_path, monkeypatch):
     """diffusers leaves out the configs of parts that it does not load. Only a complete snapshot is served offline."""
 

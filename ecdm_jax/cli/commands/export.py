@@ -19,9 +19,5 @@ class Arguments:
 def run(arguments: Arguments) -> int:
     check_folder(arguments.out)
     arguments.run.ecdm().export(arguments.out)
-    print(
-        f"{arguments.out} is a copy of the run that holds none of your images. Two things are lost in it:\n"
-        "- impute chooses the concepts from the class and --set alone, and not from the visible part.\n"
-        "- audit --method matching needs --verify to measure its reader's errors."
-    )
+    print(f"{arguments.out} is a copy of the run that holds none of your images, and no path.")
     return 0

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -26,10 +26,13 @@ def plain_name(name: str) -> str:
 
 
 class FileNames:
-    """Finds what a cell names. `files` has each file's own name, such as its path from a root, and where it lies."""
+    """Finds what a cell names. `files` has each file's own name, such as its path from a root, and where it lies.
 
-    def __init__(self, files: dict[str, Path]) -> None:
-        self.files = files
+    `cells` are all those of the table.
+    """
+
+    def __init__(self, files: dict[str, Path], cells: Sequence[str] = ()) -> None:
+        self.files, self._cells = files, cells
 
     def fitting(self, cell: str) -> list[str]:
         """The path as written, else in any letter case, else the end of a whole path, else a bare name or a number."""
@@ -44,14 +47,37 @@ class FileNames:
         if len(written.parts) > 1 and not ELSEWHERE.match(cell):
             return []
         url = PurePosixPath(unquote(cell.replace("?d=", "/").partition("?")[0]))
+        if self._names_its_folder(PurePosixPath(name)) and not UPLOAD_PREFIX.match(url.name):
+            stems = [
+                each
+                for each in namesakes
+                if plain_name(self.files[each].parent.name) == PurePosixPath(name).parent.name
+            ]
+            return self._by_tail(written) or self._by_tail(url) or stems
         uploaded = self._by_upload.get(_as_uploaded(UPLOAD_PREFIX.sub("", url.name)), [])
         numbered = self._by_number.get(number[1], []) if (number := NUMBER.fullmatch(cell)) else []
         return self._by_ending(written) or self._by_ending(url) or uploaded or numbered
 
     def _by_ending(self, written: PurePosixPath) -> list[str]:
+        return self._by_tail(written) or self._by_name.get(plain_name(written.name), [])
+
+    def _by_tail(self, written: PurePosixPath) -> list[str]:
         tails = (plain_name("/".join(written.parts[start:])) for start in range(1, len(written.parts)))
-        bare = self._by_name.get(plain_name(written.name), [])
-        return next((self._by_path[tail] for tail in tails if tail in self._by_path), bare)
+        return next((self._by_path[tail] for tail in tails if tail in self._by_path), [])
+
+    def _names_its_folder(self, path: PurePosixPath) -> bool:
+        """Whether its folder is one of ours, or lies beside one. A namesake in another folder is then another image."""
+        return path.parent.name in self._folders or path.parent.parent in self._roots
+
+    @functools.cached_property
+    def _folders(self) -> set[str]:
+        return {PurePosixPath(name).parent.name for name in self._by_path} - {""}
+
+    @functools.cached_property
+    def _roots(self) -> set[PurePosixPath]:
+        """Where the table has our folders."""
+        paths = (PurePosixPath(plain_name(cell)) for cell in self._cells)
+        return {path.parent.parent for path in paths if len(path.parts) > 2 and path.parent.name in self._folders}
 
     @functools.cached_property
     def _by_path(self) -> dict[str, list[str]]:
@@ -72,7 +98,7 @@ class FileNames:
 
 def rows_by_file(table: Table, column: str, root: Path, exact: dict[str, Path]) -> list[tuple[int, Path]]:
     """`exact` holds the files, by their paths from `root`. A row that fits none gets the path that it names."""
-    names = FileNames(exact)
+    names = FileNames(exact, table.columns[column])
 
     def files_named(cell: str) -> list[Path]:
         if Path(cell).is_absolute() and Path(cell).is_file():

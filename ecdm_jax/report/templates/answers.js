@@ -6,12 +6,13 @@ const inBrowser = {
   read(picture, k) {
     const own = JSON.parse(localStorage.getItem(this.key(picture, k)));
     const inAudit = picture.answers[k];
-    // An answer that has reached the audit from elsewhere since then is the later one.
-    return own && [own.replaced, own.value].includes(inAudit?.value ?? null) ? own : inAudit;
+    // A value that this browser has neither replaced nor saved has reached the audit from elsewhere, and is the later.
+    return own && [own.value, ...own.earlier].includes(inAudit?.value ?? null) ? own : inAudit;
   },
-  async write(picture, k, answer) {
-    const replaced = picture.answers[k]?.value ?? null;
-    localStorage.setItem(this.key(picture, k), JSON.stringify({...answer, replaced}));
+  async write(picture, k, answer, saved = []) {
+    const own = this.read(picture, k);
+    const earlier = new Set([picture.answers[k]?.value ?? null, own?.value ?? null, ...(own?.earlier ?? []), ...saved]);
+    localStorage.setItem(this.key(picture, k), JSON.stringify({...answer, earlier: [...earlier]}));
   },
   trouble: "This browser cannot keep your answer. Allow it to store data for local files, or fill in verify.csv.",
 };
@@ -52,10 +53,20 @@ function answerOf(picture, k) {
   return laterRival(picture, k) === undefined ? store.read(picture, k)?.value : 0;
 }
 
+// A yes that a later one overrules is saved as no. It must still count again if that one is taken back.
+function rememberOverruled() {
+  for (const picture of data.server ? [] : data.pictures) {
+    for (const k of data.concepts.keys()) {
+      if (laterRival(picture, k) !== undefined) store.write(picture, k, store.read(picture, k), [0]);
+    }
+  }
+}
+
 function tableOfAnswers() {
   const cell = (text) => `"${String(text).replace(/^[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`;
   const written = (value) => (value === null ? "?" : value ?? "");
   const rows = data.pictures.map((picture) =>
-    [picture.name, ...data.concepts.map((_, k) => written(answerOf(picture, k))), `#${picture.id}`]);
-  return [["image", ...data.concepts, data.idColumn], ...rows].map((row) => `${row.map(cell).join(",")}\r\n`).join("");
+    [picture.name, ...data.concepts.map((_, k) => written(answerOf(picture, k))), `#${picture.id}`, "verify.html"]);
+  const header = ["image", ...data.concepts, data.idColumn, data.originColumn];
+  return [header, ...rows].map((row) => `${row.map(cell).join(",")}\r\n`).join("");
 }

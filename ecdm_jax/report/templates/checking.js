@@ -74,6 +74,7 @@ function back() {
 }
 
 function save() {
+  rememberOverruled();
   const link = Object.assign(document.createElement("a"), {download: "verify.csv"});
   link.href = URL.createObjectURL(new Blob(["\ufeff", tableOfAnswers()], {type: "text/csv"}));
   link.click();

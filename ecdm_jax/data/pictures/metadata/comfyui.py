@@ -6,13 +6,23 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ecdm_jax.data.pictures.metadata.comfyui_graph import COMPUTES, Graph, is_link
-from ecdm_jax.data.pictures.metadata.record import DISTILLED, MAX_PROMPT, Metadata, Unclear, lora_list, setting_name
+from ecdm_jax.data.pictures.metadata.record import (
+    DISTILLED,
+    IN_FULL,
+    MAX_PROMPT,
+    Metadata,
+    Unclear,
+    lora_list,
+    setting_name,
+    with_folders,
+)
 
 MOST_LINKS = 200  # on the way to the prompt
 POSITIVE = ("guider", "positive", "conditioning", "cond1", "pipe", "basic_pipe")  # a sampler's ways to its prompt
 CONDITIONING = re.compile(r"positive|negative|(neg_)?conditioning.*|cond[12]")
 ENCODED = ("text", "text_g", "text_l", "t5xxl", "clip_g", "clip_l", "prompt")  # the inputs of text encoders
 SETTINGS = ("seed", "steps", "guidance", "sampler", "scheduler", "denoise", "model")
+TAKES_A_REFERENCE = re.compile(r"ControlNet|IPAdapter")
 LORA_NAME = re.compile(r"lora_?(\d*)(?:_?name)?_?(\d*)")
 LORA_STRENGTHS = (  # {} is the number of a LoRA in a node that loads several
     "strength_model", "strength", "lora_model_strength", "lora{}_model_strength", "strength_{}", "model_weight_{}",
@@ -37,12 +47,19 @@ def parse(nodes: dict[str, Any], file_name: str) -> Metadata:
 
 
 def _first_samplers(graph: Graph, file_name: str) -> list[str]:
-    """Those on the way to the saved image that follow no other. A later one only refines or upscales."""
+    """Those on the way to the saved image that draw afresh. One that follows another mostly refines or upscales."""
 
     def is_sampler(key: str) -> bool:
         inputs = graph.inputs[key]
         has_prompt = any(is_link(inputs.get(name)) for name in POSITIVE)
         return has_prompt and ("latent_image" in inputs or "steps" in inputs) and key not in savers
+
+    def starts_from(sampler: str) -> list[str]:
+        """The nodes that feed it, but for those that only make a reference image."""
+        feeding, link = graph.upstream([sampler])[1:], graph.inputs[sampler].get("latent_image", ())
+        if is_link(link) and str(link[0]) in feeding and any(TAKES_A_REFERENCE.search(graph.kinds[x]) for x in feeding):
+            return graph.upstream([str(link[0])])
+        return feeding
 
     def prefix(saver: str) -> str:
         """A saver names its files PREFIX_00001_.png."""
@@ -51,7 +68,7 @@ def _first_samplers(graph: Graph, file_name: str) -> list[str]:
     savers = [key for key, inputs in graph.inputs.items() if "images" in inputs and "Save" in graph.kinds[key]]
     named = [key for key in savers if file_name.rsplit("_", 2)[0] == prefix(key)]
     samplers = list(filter(is_sampler, graph.upstream(named or savers or graph.inputs)))
-    return [key for key in samplers if not any(map(is_sampler, graph.upstream([key])[1:]))]
+    return [key for key in samplers if not any(map(is_sampler, starts_from(key)))]
 
 
 def _settings(graph: Graph, sampler: str) -> dict[str, Any]:
@@ -65,10 +82,16 @@ def _settings(graph: Graph, sampler: str) -> dict[str, Any]:
     }
     positive = [value for name, value in graph.inputs[sampler].items() if name in POSITIVE and is_link(value)]
     for key in reversed(graph.upstream(str(link[0]) for link in positive if str(link[0]) in graph.inputs)):
-        if isinstance(guidance := graph.inputs[key].get("guidance"), int | float):  # the negative may have its own
-            stated[DISTILLED] = guidance
-    loras = lora_list(lora for inputs in feeding for lora in _loras(inputs))
-    return {name: value for name, value in stated.items() if name in (*SETTINGS, DISTILLED)} | {"lora": loras}
+        if (guidance := graph.inputs[key].get("guidance")) is not None:  # the negative may have its own
+            stated[DISTILLED] = graph.described(guidance)
+    models = (inputs[name] for inputs in feeding for name in ("ckpt_name", "unet_name") if name in inputs)
+    stated["model"] = graph.described(next(models, stated.get("model")))
+    loras = [(name, graph.described(strength)) for inputs in feeding for name, strength in _loras(inputs)]
+    return {name: value for name, value in stated.items() if name in (*SETTINGS, DISTILLED)} | {
+        "lora": lora_list(loras),
+        IN_FULL["lora"]: lora_list((with_folders(name), strength) for name, strength in loras),
+        IN_FULL["model"]: with_folders(stated["model"]),
+    }
 
 
 def _loras(inputs: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
@@ -111,6 +134,8 @@ class _Tracer:
             raise self._lost_at(key)
         if "positive" in inputs or "positive_prompt" in inputs:
             return self._conditioning(self._side(key, link[1]))
+        if (strength := inputs.get("conditioning_to_strength")) in (0, 1):  # an average with all its weight on one side
+            return self._conditioning(inputs["conditioning_to" if strength else "conditioning_from"])
         if links := [x for name, x in inputs.items() if name.startswith("conditioning") and is_link(x)]:
             return [text for each in links for text in self._conditioning(each)]
         if texts := [inputs[name] for name in ENCODED if name in inputs]:

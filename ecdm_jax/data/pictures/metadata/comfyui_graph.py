@@ -48,6 +48,12 @@ class Graph:
         links = ((name, x) for inputs in self.inputs.values() for name, x in inputs.items() if is_link(x))
         return [(link[1], name) for name, link in links if str(link[0]) == key]
 
+    def described(self, value: Any) -> Any:
+        """A value that an unknown node makes, such as a slider, is known by that node's own values."""
+        if not is_link(value) or (key := str(value[0])) not in self.inputs:
+            return value
+        return f"{self.kinds[key]}({', '.join(str(x) for x in self.inputs[key].values() if not is_link(x))})"
+
     def _resolved(self, value: Any) -> Any:
         if not is_link(value) or value[1] != 0 or (key := str(value[0])) not in self._written:
             return value

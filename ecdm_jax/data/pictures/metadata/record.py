@@ -11,6 +11,7 @@ from ecdm_jax.concepts import fold
 MAX_PROMPT, MAX_VALUE, MAX_SETTINGS = 20_000, 500, 64  # characters, characters, and settings of one image
 PROMPT_NAMES = ("prompt", "positive prompt", "prompts", "text", "caption")
 DISTILLED = "distilled guidance"  # FLUX's, which the model takes as an input. Its CFG scale is usually 1
+IN_FULL = {"model": "model path", "lora": "lora path"}  # the settings that tell files of one name apart
 SYNONYMS = {
     **dict.fromkeys(("cfg", "cfg scale", "cfgscale", "guidance scale"), "guidance"),
     **dict.fromkeys(("distilled cfg scale", "fluxguidancescale"), DISTILLED),
@@ -64,6 +65,14 @@ def setting_name(name: str) -> str:
     return SYNONYMS.get(folded, folded)
 
 
+def with_folders(name: Any) -> Any:
+    """A file as ComfyUI names it, from its own models' folder. An absolute path could name a user."""
+    path = PureWindowsPath(str(name))
+    if path.anchor or not isinstance(name, str):
+        return name
+    return "/".join([*path.parts[:-1], _value("model", path.name)])
+
+
 def lora_list(loras: Iterable[tuple[Any, Any]]) -> str:
     """All of an image's LoRAs as one setting, from their names and strengths: "detail + style:0.5"."""
     named = [(_value("lora", name), _value("", str(x))) for name, x in loras if isinstance(name, str)]
@@ -74,7 +83,7 @@ def lora_list(loras: Iterable[tuple[Any, Any]]) -> str:
 def _value(name: str, text: str) -> str:
     """7.0 is 7, and "sd15\\dreamy.safetensors" is "dreamy"."""
     text = _printable(text) if len(text) <= MAX_VALUE else ""
-    if name in ("model", "lora"):
+    if name in (*IN_FULL, *IN_FULL.values()):
         return PureWindowsPath(text).stem if re.search(r"\.(safetensors|ckpt|gguf|sft|pt)$", text) else text
     return f"{float(text):.12g}" if re.fullmatch(r"-?\d{1,9}\.\d+", text) else text
 

@@ -10,8 +10,8 @@ from ecdm_jax.data.pictures.metadata.record import MAX_PROMPT, Metadata, Unclear
 SETTINGS_LINE = re.compile(r"^Steps: \d+,.*", re.MULTILINE)
 SETTING = re.compile(r'(?:^|, )(\w[\w /-]{0,63}): ("(?:[^"\\]|\\.)*"|[^,]*)')  # a value with a comma is quoted
 OWN_LINE = re.compile(
-    r"^(seed|steps|width|height|sampler|guidance scale|clip skip|prompt strength|lora strength|"
-    r"(?:stable diffusion|vae|lora|controlnet|embedding) models?): ?(.*)",
+    r"^(seed|steps|width|height|sampler|guidance(?: scale)?|clip skip|prompt strength|lora strength|"
+    r"cfg(?: scale)?|size|scheduler|model|(?:stable diffusion|vae|lora|controlnet|embedding) models?): ?(.*)",
     re.IGNORECASE | re.MULTILINE,
 )
 POSITIVE = re.compile(r"^(?:positive )?prompt:", re.IGNORECASE | re.MULTILINE)
@@ -40,7 +40,7 @@ def _parse_lines(text: str) -> Metadata:
     label = POSITIVE.search(text)
     if label and (len(settings) > 1 or not text[: label.start()].strip()):
         text = text[label.end() :]
-    if len(settings) < 2:  # a caption may have one such line
+    elif len(settings) < 2:  # a caption may have one such line
         return Metadata.of(NEGATIVE.split(text, maxsplit=1)[0], {})
     settings["lora"] = lora_list([(settings.pop("lora model", ""), settings.pop("lora strength", "").strip())])
     return Metadata.of(NEGATIVE.split(OWN_LINE.split(text, maxsplit=1)[0], maxsplit=1)[0], settings)
