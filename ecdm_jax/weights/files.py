@@ -3,7 +3,7 @@
 import contextlib
 import json
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def weight_names(part: str) -> list[list[str]]:
     ]
 
 
-def locate(model: str, parts: Iterable[str] = (), pickles: bool = False) -> Path:
+def locate(model: str, parts: Sequence[str] = (), pickles: bool = False) -> Path:
     """A built-in model, a local folder or file, or a hub id. From the hub come the configs and the `parts`' weights.
 
     With `pickles`, a part may have a .bin file in their place, or be absent.
@@ -59,16 +59,17 @@ def locate(model: str, parts: Iterable[str] = (), pickles: bool = False) -> Path
     return _download(model, parts, pickles)
 
 
-def _download(repository: str, parts: Iterable[str], pickles: bool) -> Path:
+def _download(repository: str, parts: Sequence[str], pickles: bool) -> Path:
     """With no network, the hub's client returns the copy that it has cached."""
     import httpx
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
     missing = None
+    configs = ["*.json"] if pickles else [Path(part, "config.json").as_posix() for part in parts]
     try:
         with disable_progress_bars():
-            folder = Path(snapshot_download(repository, allow_patterns=["*.json", *CONFIGS] if pickles else CONFIGS))
+            folder = Path(snapshot_download(repository, allow_patterns=[*configs, *CONFIGS]))
         for part in parts:
             at_hand = [names for names in weight_names(part) if (folder / part / names[0]).is_file()]
             for patterns in at_hand or weight_names(part):

@@ -33,7 +33,7 @@ from ecdm_jax.repair.targets import targets_of_audit
 from ecdm_jax.tasks.steering import Steerer
 from ecdm_jax.training.step import Stepper
 from ecdm_jax.weights.files import locate
-from ecdm_jax.weights.kohya import kohya_file, kohya_tensors
+from ecdm_jax.weights.kohya import kohya_tensors
 
 RELEASED = toy.STORED / "format-1" / "audit"
 QUICK = "--train-steps", 3, "--pictures", 8, "--count", 8, "--rank", 2
@@ -61,7 +61,7 @@ def test_diffusers_and_our_loader_apply_the_file_as_it_was_trained_at_any_streng
     base, rng, path = Backbone("builtin:sketchbirds"), np.random.default_rng(0), tmp_path / "repair.safetensors"
     lora = {name: (down, rng.normal(0, 0.05, up.shape)) for name, (down, up) in initial_lora(base.unet, 4, 0).items()}
     lora = jax.tree.map(lambda x: x.astype(np.float16).astype(np.float32), lora)
-    path.write_bytes(kohya_file(lora, "base", {}))
+    path.write_bytes(base.lora_file(lora, "base", {}))
     latents, context = rng.standard_normal((1, 8, 8, 4), np.float32), rng.standard_normal((1, 32, 64), np.float32)
     run = jax.jit(lambda unet: unet(jax.numpy.asarray(latents), jax.numpy.array([500]), Conditioning(context)))
 

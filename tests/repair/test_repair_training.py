@@ -149,7 +149,7 @@ def test_corrections_end_once_they_bring_a_rate_no_nearer(trained, stated, tmp_p
     with caplog.at_level("INFO", "ecdm_jax"):
         trained_on(trained, stated, tmp_path)
     assert sorted(x.name for x in tmp_path.glob("correction-*")) == ["correction-1", "correction-2"]
-    assert "no nearer" in caplog.text
+    assert "The correcting ends here" in caplog.text
 
 
 def test_corrections_are_bounded_and_resume_with_the_same_result(trained, stated, tmp_path, monkeypatch):
