@@ -69,6 +69,13 @@ class Edits:
         )
         is_blob = (self.judge(made)[1] * self.embeddings).sum(1) < BLOB
         report("edits that have lost their subject", count=is_blob.sum(), called_successes=said[is_blob].sum())
+        is_true = (takes > 0) & ~is_blob
+        report(
+            "succeeded, if such an edit counts as failed",
+            successes=is_true.sum(),
+            precision=is_true[said].mean(),
+            recall=said[is_true].mean(),
+        )
 
     def baselines(self) -> None:
         trained, model = self.setup.trained, self.setup.model
