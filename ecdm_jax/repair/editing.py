@@ -156,7 +156,7 @@ class Edited:
             self._directions[k] = moved.mean(0).ravel() * (1 if rises else -1)
             if self.steerer.reader.records()[k].basis == "words" and [k] in self.vocabulary.traits:
                 before, after = (np.nanmedian(_logits(seen[:, k])) for seen in (self.own.seen[rows], trial.seen))
-                self._thresholds[k] = (before + after) / 2
+                self._thresholds[k] = max((before + after) / 2, 0)  # what the words reject never counts
                 self.had = shown(self.as_judged(self.own.seen), self.vocabulary)
 
     def _wanted(self) -> Bool[np.ndarray, "pictures concepts"]:

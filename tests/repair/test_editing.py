@@ -199,3 +199,18 @@ def test_a_concept_counts_from_halfway_to_how_the_teacher_draws_it(tmp_path):
     training = Edited(Steerer(Model(), LenientReader(), tmp_path), teacher, target, [PROMPT], 200)
     assert training.as_judged(np.full((1, 4), 0.6))[0, 0] < 0.5
     assert (training.as_judged(training.images().seen)[:, 0] > 0.5).mean() == pytest.approx(0.7, abs=0.02)
+
+
+class StrictReader(SignReader):
+    """It says no to a trace."""
+
+    def read(self, pictures, prompts=None):
+        return Reading(expit(2 * np.concatenate(pictures) - 3), [None] * len(pictures))
+
+
+def test_what_the_words_reject_never_counts(tmp_path):
+    (target,) = targets_of_prompts(VOCABULARY, [PROMPT], {"crest": 0.7})
+    teacher = WrittenTeacher(VOCABULARY, TOKENIZER)
+    training = Edited(Steerer(Model(), StrictReader(), tmp_path), teacher, target, [PROMPT], 200)
+    assert training.as_judged(np.full((1, 4), 0.49))[0, 0] < 0.5
+    assert (training.images().seen[:, 0] > 0.5).mean() == pytest.approx(0.7, abs=0.02)
