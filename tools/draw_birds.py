@@ -17,6 +17,6 @@ for species in SPECIES:
         bird, path = sketchbirds.sample_bird(species, rng), folder / f"{index:02}.jpg"
         sketchbirds.draw(bird, rng, SIDE).save(path, quality=90)
         if index < LABELLED:
-            rows.append([f"{folder.name}/{path.name}", int(bird["crown"] == "red"), int(bird["wing"] == "blue")])
+            rows.append([path.relative_to("examples"), int(bird["crown"] == "red"), int(bird["wing"] == "blue")])
 with Path("examples/bird-labels.csv").open("w", newline="") as file:
     csv.writer(file, lineterminator="\n").writerows(rows)

@@ -133,6 +133,7 @@ class Reader:
 
         folder = Path(images) if isinstance(images, str | Path) else None
         ours, theirs = sides_of(model or folder or cast("Draw", images), given, other_model, batch_size)
+        _require_existing([ours, theirs])
         auditor = self._auditor(_folders([ours, theirs, given.expect]), given.adherence)
         audit = auditor.audit(ours, theirs, given, None if out is None else Path(out))
         if out is not None:
@@ -162,6 +163,7 @@ class Reader:
         named = named_candidates(
             candidates, given, lambda x: self._open(x, batch_size).prompted_with(given).sampled_with(given), batch_size
         )
+        _require_existing(named.values())
         return run_comparison(
             self._auditor(_folders([*named.values(), given.expect]), given.adherence), named, given, out
         )
@@ -225,6 +227,13 @@ class Reader:
 def _refuse(options: Any, names: set[str], cause: str) -> None:
     if unusable := changed(options).keys() & names:
         raise InputError(f"`{min(unusable)}` {cause}. Leave it out.")
+
+
+def _require_existing(sides: Iterable[object]) -> None:
+    """Before the tables are read, whose rows would be blamed for a mistyped folder."""
+    for side in sides:
+        if isinstance(side, Path) and not side.exists():
+            raise InputError(f"{side} is not a folder.")
 
 
 def _folders(sides: Iterable[object]) -> list[Path]:

@@ -97,6 +97,15 @@ def test_the_tutorial(command, checkout):
     assert edit["succeeded"]
 
 
+def test_the_tutorials_labels_serve_other_folders(command, checkout):
+    toy.from_hub(SIGLIP)
+    Path("release").mkdir()
+    rng = np.random.default_rng(1)
+    sketchbirds.draw(sketchbirds.sample_bird("Royal Jay", rng), rng).save("release/jay.png")
+    status, _, err = command("audit", "--images", "release", "--labels", "examples/bird-labels.csv", "--out", "out")
+    assert status == 0, err
+
+
 def test_reading_without_a_run(command, checkout, capsys):
     toy.from_hub(SIGLIP)
     results = follow(command, "reading.md")["interpret"][0]["results"]

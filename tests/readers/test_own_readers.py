@@ -51,6 +51,21 @@ def test_scores_load_no_model_and_get_verdicts_from_checks(command, rows, tmp_pa
     assert "other readings" in command(*audit)[2]
 
 
+@pytest.mark.parametrize("table", ["--scores", "--labels"])
+@pytest.mark.parametrize(
+    "job",
+    [
+        ("audit", "--images", "mistyped"),
+        ("audit", "--images", "new", "--against-images", "mistyped"),
+        ("compare", "--expect", "expect.csv", "--images", "mistyped", "new"),
+    ],
+)
+def test_a_mistyped_folder_is_named_before_any_table(command, rows, job, table):
+    write("table.csv", [["image", "red"], *([name, round(score)] for name, score in rows)])
+    status, _, err = command(*job, table, "table.csv", "--out", "out")
+    assert (status, "mistyped is not a folder" in err) == (2, True), err
+
+
 def test_each_folder_of_a_comparison_has_its_own_scores(command, rows, tmp_path):
     write("new.csv", [["image", "red"], *rows])
     old = write_folder(tmp_path / "old", 38)
