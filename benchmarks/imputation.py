@@ -124,6 +124,6 @@ if __name__ == "__main__":
     asked_crowns(birds, count=96)
     hidden_crowns(birds, count=96, seed=1001)
     wide_canvas(birds, count=32)
-    own_or_real_examples(faces := Setup("faces"), count=128)
+    own_or_real_examples(faces := Setup("faces-without-encoders"), count=128)
     for each in (birds, faces):
         sharpness(each, count=32)
