@@ -79,13 +79,17 @@ def job_of(setup: Setup, model: str | None, audit: Audit | None, **options: Any)
 def exported(name: str, job: Job, method: Callable[[Job, Path], LoraParams]) -> Path:
     path, start = REPAIRS / name / "repair.safetensors", time.perf_counter()
     if not path.exists():
-        write_bytes(path, lora_file(job, method(job, path.parent / "training")))
+        write_bytes(path, lora_file(job, method(job, path.parent / "training"), {}))
         report(f"{name}, training", seconds=time.perf_counter() - start, kilobytes=path.stat().st_size / 1000)
     return path
 
 
+def distillation(job: Job, folder: Path) -> LoraParams:
+    return train_lora(job, folder)[0]
+
+
 def closed_form(job: Job, folder: Path) -> LoraParams:
-    return train_lora(dataclasses.replace(job, config=RepairConfig(method="closed-form")), folder)
+    return distillation(dataclasses.replace(job, config=RepairConfig(method="closed-form")), folder)
 
 
 def score_birds(setup: Setup, name: str, model: str, lora: Path | None, count: int) -> None:
@@ -128,7 +132,7 @@ def birds() -> None:
     for model in PLANTED:
         path = str(shared(f"backbones/{model}"))
         job = job_of(setup, path, setup.model.audit(path, count=COUNT, seed=1, out=AUDITS / model))
-        score_birds(setup, model, model, exported(model, job, train_lora), 256)
+        score_birds(setup, model, model, exported(model, job, distillation), 256)
         if model == "sketchbirds":
             score_birds(setup, "no repair", model, None, 2 * FEW)
             for name, method in (("closed-form", closed_form), ("plain-lora", plain_lora)):
@@ -148,7 +152,7 @@ def faces() -> None:
     report("faces, no repair", prompt=FACE, count=count, smiling=before[smiling])
     for share in (0.5, 1):
         job = job_of(setup, None, None, prompt=FACE, settings={"smiling": share})
-        after = rates(exported(f"smiling-{share}", job, train_lora))
+        after = rates(exported(f"smiling-{share}", job, distillation))
         moved = {concepts[k]: after[k] - before[k] for k in unrelated}
         report(f"faces, smiling set to {share}", count=count, smiling=after[smiling], unrelated_moved=moved)
 

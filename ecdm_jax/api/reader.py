@@ -14,6 +14,7 @@ from ecdm_jax.audit.audit import Audit
 from ecdm_jax.audit.auditor import Auditor
 from ecdm_jax.audit.comparison import Comparison
 from ecdm_jax.audit.functions import Draw
+from ecdm_jax.audit.readings import Plan
 from ecdm_jax.audit.store import Store
 from ecdm_jax.config import Model, RepairConfig
 from ecdm_jax.config.auditing import CompareOptions, ModelAuditOptions, RepairOptions
@@ -27,6 +28,7 @@ from ecdm_jax.errors import InputError
 from ecdm_jax.readers.external import prepare
 from ecdm_jax.readers.interface import ConceptReader
 from ecdm_jax.readers.results import Interpretation, interpretations
+from ecdm_jax.readers.thresholds import with_thresholds
 from ecdm_jax.repair.job import Job, as_audited
 from ecdm_jax.repair.results import Repair
 from ecdm_jax.report import audits, checks
@@ -53,7 +55,7 @@ class Reader:
         self, concepts: str | Iterable[str] = (), *, encoders: Paths = (), precision: str | None = None, **options: Any
     ) -> None:
         self._readers = Readers(WordOptions(concepts=concepts, **options), listed(encoders), precision or "auto")
-        self._audited_key: str | None = None
+        self._audited: Plan | None = None
 
     @classmethod
     def of_audit(cls, audit: Audit | str | Path, **options: Any) -> "Reader":
@@ -73,7 +75,7 @@ class Reader:
             own["concepts"] = as_words(plan.vocabulary)
         reader = cls(**own | options)
         if own["labels"] and not options:
-            reader._audited_key = plan.reader_key
+            reader._audited = plan
         return reader
 
     @property
@@ -216,7 +218,8 @@ class Reader:
 
     def _ready(self, folders: Sequence[Path], adherence: bool = False) -> ConceptReader:
         reader = self._readers.of(folders, adherence)
-        if self._audited_key not in (None, reader.key):
+        plan = self._audited
+        if plan and with_thresholds(reader, plan.provenance.thresholds).key != plan.reader_key:
             raise InputError(
                 "The labels, their images or the encoders have changed since the audit, so this is another reader. "
                 "To use it all the same, give its `labels` again."

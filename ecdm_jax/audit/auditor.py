@@ -24,6 +24,7 @@ from ecdm_jax.data.tables.prompts import gather_prompts
 from ecdm_jax.encoders.vision import ImageEncoder
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.interface import WHOLE_PROMPTS, ConceptReader
+from ecdm_jax.readers.thresholds import Thresholds, with_thresholds
 from ecdm_jax.runtime.outputs import new_output_folder
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,10 @@ class Auditor:
     provenance: Provenance
     siglip: Callable[[], ImageEncoder]
     known: KnownGroups | None = None
+
+    def with_thresholds(self, thresholds: Thresholds) -> "Auditor":
+        provenance = dataclasses.replace(self.provenance, thresholds=thresholds or None)
+        return dataclasses.replace(self, reader=with_thresholds(self.reader, thresholds), provenance=provenance)
 
     def audit(self, pictures: Auditable, against: Auditable | None, options: AuditOptions, out: Path | None) -> Audit:
         if out is None and any(isinstance(each, Function) for each in (pictures, against)):

@@ -22,6 +22,7 @@ class Provenance:
         subject: What they were said to be of.
         labels: The tables that the reader learned from.
         label_files: Where they are.
+        thresholds: In a repair's proof, by prompt and concept: the words' probability that was rescaled to 0.5.
         group_by: For a folder: what makes a class.
         model: The Stable Diffusion model that drew them.
         sampling: The sampler's settings.
@@ -42,6 +43,7 @@ class Provenance:
     subject: str | None = None
     labels: list[str] | None = None
     label_files: list[str] | None = None
+    thresholds: dict[str, dict[str, float]] | None = None
     group_by: str | None = None
     model: Model | None = None
     sampling: Sampling | None = None

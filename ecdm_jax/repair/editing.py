@@ -4,18 +4,20 @@ The LoRA has only the noise to tell it which images get a concept. If they were 
 mean of both teachers, and draw half a concept in every image. So those are picked whose noise already leans that way.
 """
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool
-from scipy.special import expit, logit
 
 from ecdm_jax.errors import InputError
+from ecdm_jax.readers.thresholds import rescaled
+from ecdm_jax.repair.calibrating import thresholds_of
 from ecdm_jax.repair.correcting import Aims, Measurement
 from ecdm_jax.repair.examples import TeacherImages
 from ecdm_jax.repair.targets import Target
-from ecdm_jax.tasks.steering import LEVELS, Seen, Steerer, shown, with_shares
+from ecdm_jax.tasks.steering import LEVELS, Steerer, shown, with_shares
 from ecdm_jax.tasks.teachers import Changes, Teacher
 
 log = logging.getLogger(__name__)
@@ -32,16 +34,17 @@ class Edited:
     def __init__(self, steerer: Steerer, teacher: Teacher, target: Target, prompts: Sequence[str], count: int) -> None:
         self.steerer, self.teacher, self.target = steerer, teacher, target
         self.vocabulary, self.count = steerer.reader.vocabulary, count
-        self.own = self._own_images(np.resize(prompts, count))
-        self.had = shown(self.own.seen, self.vocabulary)
-        self.aims = Aims.of(steerer.reader, target)
+        self.aims, own = Aims.of(steerer.reader, target), self._own_images(np.resize(prompts, count))
+        self.thresholds = thresholds_of(steerer, teacher, own, self._in_doubt(own))
+        self.steerer = dataclasses.replace(steerer, thresholds=self.thresholds)
+        seen = rescaled(own.seen, self.vocabulary, self.thresholds)
+        self.own, self.had = dataclasses.replace(own, asked=seen, seen=seen), shown(seen, self.vocabulary)
         self.shares = self._fitted(self._first_shares())
         self.obstacles: dict[str, str] = {}
         self._levels: dict[int, int] = {}  # by concept: that at which its trial succeeded
         self._directions: dict[int, np.ndarray] = {}
         self._edits: dict[tuple[int, bytes], TeacherImages | None] = {}
         self._tried: set[int] = set()
-        self._thresholds = np.zeros(len(self.vocabulary.concepts), np.float32)  # of the reader's logits
         self._try_concepts()
 
     @property
@@ -56,7 +59,7 @@ class Edited:
     def images(self) -> TeacherImages:
         """An edit that the reader does not accept is left out."""
         wanted, stated = self._wanted(), self._stated
-        named = (wanted != self.had) | (stated & (np.abs(self.as_judged(self.own.seen) - wanted) > UNCLEAR))
+        named = (wanted != self.had) | (stated & (np.abs(self.own.seen - wanted) > UNCLEAR))
         keys = {int(row): (int(row), wanted[row].tobytes()) for row in np.flatnonzero(named.any(1))}
         if len(new := np.array([row for row, key in keys.items() if key not in self._edits], int)):
             edits = self._edit(Changes(self.own.prompts, wanted, named).rows(new), self.own.indices[new])
@@ -76,10 +79,6 @@ class Edited:
         leanings = _ranks(self.steerer.paths.noise(pool) @ np.stack([*self._directions.values()], axis=1))
         order = np.lexsort([leanings[:, -1], *(STRATA * leanings[:, :-1].T).astype(int)])
         return pool[order[POOL // 2 :: POOL]]
-
-    def as_judged(self, seen: Seen) -> Seen:
-        """Words say yes to a trace of some concepts. Here one counts from halfway to how the teacher draws it."""
-        return np.where(self._thresholds, expit(_logits(seen) - self._thresholds), seen)
 
     def is_worth_correcting(self, measurement: Measurement) -> bool:
         beyond_chance = np.abs(measurement.missing) > np.maximum(measurement.noise / 2, SMALL_MISS)
@@ -108,6 +107,11 @@ class Edited:
                 "or off-subject to the reader. Look at the model's images, and check the `subject`."
             )
         return TeacherImages(seen, seen, paths, prompts, indices).rows(readable)
+
+    def _in_doubt(self, own: TeacherImages) -> list[str]:
+        """The stated concepts, but for those that would be as expected even if the reader saw them less often."""
+        is_sure = (self.aims.low == 0) & (shown(own.seen, self.vocabulary).mean(0) <= self.aims.high)
+        return [name for name in self.target.shares if not is_sure[self.vocabulary.concept_index(name)]]
 
     def _first_shares(self) -> dict[int, float]:
         """A rate that is well inside its range stays as it is."""
@@ -154,14 +158,10 @@ class Edited:
         if 0 < self.shares[k] < 1:
             moved = self.steerer.draw(self.teacher, changes, indices, trial.level).final - self.own.paths.final[rows]
             self._directions[k] = moved.mean(0).ravel() * (1 if rises else -1)
-            if self.steerer.reader.records()[k].basis == "words" and [k] in self.vocabulary.traits:
-                before, after = (np.nanmedian(_logits(seen[:, k])) for seen in (self.own.seen[rows], trial.seen))
-                self._thresholds[k] = max((before + after) / 2, 0)  # what the words reject never counts
-                self.had = shown(self.as_judged(self.own.seen), self.vocabulary)
 
     def _wanted(self) -> Bool[np.ndarray, "pictures concepts"]:
         """A concept goes first to the images that show it, then to the unclear ones, then to those that lean to it."""
-        scores, noise = self.as_judged(self.own.seen), self.steerer.paths.noise(self.own.indices)
+        scores, noise = self.own.seen.copy(), self.steerer.paths.noise(self.own.indices)
         for k, direction in self._directions.items():
             is_clear = np.abs(scores[:, k] - self.had[:, k]) < UNCLEAR
             leaning = LEANING * _ranks(noise @ direction)
@@ -184,7 +184,7 @@ class Edited:
             paths = self.steerer.draw(self.teacher, some, indices[rows], levels[rows])
             seen = self.steerer.read(paths)
             drawn = TeacherImages(some.wanted.astype(np.float32), seen, paths, some.prompts, indices[rows])
-            errors = np.nan_to_num(np.abs(self.as_judged(seen) - some.wanted), nan=0.5)
+            errors = np.nan_to_num(np.abs(seen - some.wanted), nan=0.5)
             short, strayed = stated & (errors > ACCEPTED), held & (errors > 0.5)
             faults = short.sum(1) + strayed.mean(1)
             is_right, is_clearly_not = errors[:, stated] < 0.5, errors[:, stated] > 1 - UNCLEAR
@@ -202,10 +202,6 @@ def _spread(amount: float, room: np.ndarray) -> np.ndarray:
     """In proportion to the room, and at most all of it."""
     room = room.clip(0)
     return room * min(amount / max(room.sum(), 1e-9), 1)
-
-
-def _logits(seen: np.ndarray) -> np.ndarray:
-    return logit(seen.clip(1e-4, 1 - 1e-4))
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

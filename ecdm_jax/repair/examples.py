@@ -14,7 +14,6 @@ from jaxtyping import Float
 from ecdm_jax.diffusion.paths import Paths
 from ecdm_jax.repair.correcting import Measurement
 from ecdm_jax.repair.targets import Target
-from ecdm_jax.tasks.steering import Seen
 
 
 class TeacherImages(struct.PyTreeNode):
@@ -56,14 +55,15 @@ class TrainingSet(Protocol):
         """The teacher's own prompts, which must go on drawing what they say."""
         ...
 
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """By concept, the reader's probability from which it counts, where that is not 0.5."""
+        ...
+
     def images(self) -> TeacherImages: ...
 
     def indices_to_measure(self) -> np.ndarray:
         """Of new noise."""
-        ...
-
-    def as_judged(self, seen: Seen) -> Seen:
-        """The reader's probabilities, such that a concept is above 0.5 where it counts towards its rate."""
         ...
 
     def is_worth_correcting(self, measurement: Measurement) -> bool: ...

@@ -12,7 +12,7 @@ from ecdm_jax.repair.correcting import Measurement, taught_shares, weight_change
 from ecdm_jax.repair.examples import TeacherImages
 from ecdm_jax.repair.targets import Goal, Target
 from ecdm_jax.tasks.prior import ConceptPrior
-from ecdm_jax.tasks.steering import Seen, Steerer
+from ecdm_jax.tasks.steering import Steerer
 
 UNREPAIRED = 0.25  # the prompt's own images that a correction uses, for each of the teacher's
 MEASURED = 2  # images in a measurement, for each of the teacher's
@@ -27,6 +27,7 @@ class Redrawn:
     ) -> None:
         self.steerer, self.prior, self.target, self.count = steerer, prior, target, count
         self.asking: list[str] = []
+        self.thresholds: dict[str, float] = {}
         indices = steerer.paths.new_indices(count)
         typical = self._typical(indices)
         scores = typical + 1e-2 * typical.mean(0)  # an image that loses a look gets the class's commonest rival
@@ -46,9 +47,6 @@ class Redrawn:
 
     def indices_to_measure(self) -> np.ndarray:
         return self.steerer.paths.new_indices(MEASURED * self.count)
-
-    def as_judged(self, seen: Seen) -> Seen:
-        return seen
 
     def is_worth_correcting(self, measurement: Measurement) -> bool:
         return bool(measurement.clear_misses.any())

@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from ecdm_jax.diffusion.paths import PathSampler
 from ecdm_jax.errors import InputError, Occupied
 from ecdm_jax.readers.external import prepare
+from ecdm_jax.readers.thresholds import Thresholds, with_thresholds
 from ecdm_jax.repair.closed_form import closed_form_lora
 from ecdm_jax.repair.distilling import distil
 from ecdm_jax.repair.editing import ATTEMPTS, Edited
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 
 LORA_FILE = "repair.safetensors"
 ID = "ecdm_repair"  # in its header, so that a finished repair is known without its training folder
+THRESHOLDS = "ecdm_thresholds"  # there too, so that the proof counts as the training did
 TEACHER_STREAM = 2**30  # added to the proof's seed, so that training never sees the proof's noise
 HOLDING_BESIDE_MIXED = 4  # times the usual weight. Such a share changes few images, and many neighbours are held
 MOST_HELD = 512  # images of the prompts that the user or the run has named
@@ -49,12 +51,13 @@ def repair(job: Job, out: Path) -> Repair:
     _require_room(job, out)
     with exclusive(out / "training"):
         if hosts.agreed(not (out / LORA_FILE).exists()):
-            write_bytes(out / LORA_FILE, lora_file(job, train_lora(job, out / "training")))
+            write_bytes(out / LORA_FILE, lora_file(job, *train_lora(job, out / "training")))
         hosts.wait()
-        return prove(job, out / LORA_FILE)
+        thresholds = json.loads(_header(out / LORA_FILE).get(THRESHOLDS, "{}"))
+        return prove(dataclasses.replace(job, auditor=job.auditor.with_thresholds(thresholds)), out / LORA_FILE)
 
 
-def train_lora(job: Job, folder: Path) -> LoraParams:
+def train_lora(job: Job, folder: Path) -> tuple[LoraParams, Thresholds]:
     readings = 2 * job.config.pictures * (1 + ATTEMPTS) * (1 + job.config.corrections)  # at most, of one prompt
     prepare(job.auditor.reader, [target.prompt for target in job.targets] * readings)
     paths = PathSampler(job.model.sampler((job.seed + TEACHER_STREAM) % 2**31))
@@ -64,15 +67,17 @@ def train_lora(job: Job, folder: Path) -> LoraParams:
         raise InputError("None of this can be taught, so there is no LoRA.")
     named = named_prompts(job) + [text for each in every if not each.can_teach for text in wordings_of(each.target)]
     write_bytes(folder / "repair.json", json_bytes({"id": _identity(job)}))
+    thresholds = {each.target.prompt: each.thresholds for each in every if each.thresholds}
     if job.config.method == "closed-form":
-        return _closed_form(job, [each.target for each in sets], named)
+        return _closed_form(job, [each.target for each in sets], named), thresholds
 
     changed = {each.target.prompt: each.images().paths for each in sets if each.target.only_shares}
     others, config = other_prompts(job, HELD, paths, changed, asking_prompts(job, sets)), job.config
     write_bytes(folder.parent / HELD_FILE, json_bytes(others))
     if all(target.only_shares and target.mixed for target in job.targets):
         config = dataclasses.replace(config, hold_weight=HOLDING_BESIDE_MIXED * config.hold_weight)
-    return distil(steerer, sets, _held_images(job, named, others), config, job.seed, folder)
+    steerer = dataclasses.replace(steerer, reader=with_thresholds(steerer.reader, thresholds))
+    return distil(steerer, sets, _held_images(job, named, others), config, job.seed, folder), thresholds
 
 
 def _training_set(job: Job, steerer: Steerer, target: Target) -> TrainingSet:
@@ -108,7 +113,7 @@ def _closed_form(job: Job, targets: list[Target], preserved: list[str]) -> LoraP
     return closed_form_lora(model.unet, edited, wanted, others, job.config.hold_weight)
 
 
-def lora_file(job: Job, lora: LoraParams) -> bytes:
+def lora_file(job: Job, lora: LoraParams, thresholds: Thresholds) -> bytes:
     findings = [
         {
             "class": x.name,
@@ -120,8 +125,12 @@ def lora_file(job: Job, lora: LoraParams) -> bytes:
         for x in job.targets
         for goal in x.goals
     ]
-    header = {"ecdm_findings": json.dumps(findings), ID: _identity(job)}
+    header = {"ecdm_findings": json.dumps(findings), THRESHOLDS: json.dumps(thresholds), ID: _identity(job)}
     return job.model.backbone.lora_file(lora, job.model.title, header)
+
+
+def _header(lora: Path) -> dict[str, str]:
+    return safe_open(lora, "numpy").metadata() or {}
 
 
 def _identity(job: Job) -> str:
@@ -138,7 +147,7 @@ def _require_room(job: Job, out: Path) -> None:
     record, identity = out / "training" / "repair.json", _identity(job)
     ours = record.is_file() and record.read_bytes() == json_bytes({"id": identity})
     with contextlib.suppress(OSError, SafetensorError):
-        ours |= (safe_open(out / LORA_FILE, "numpy").metadata() or {}).get(ID) == identity
+        ours |= _header(out / LORA_FILE).get(ID) == identity
     taken = (out / LORA_FILE, out / "repair.html", out / "audit", out / "others", out / "training" / "checkpoints")
     if not ours and (found := next(filter(Path.exists, taken), None)):
         raise Occupied(f"{found} exists, and is not of this repair. Choose another `out`.")

@@ -77,7 +77,7 @@ class Student:
         indices, aims = training_set.indices_to_measure(), Aims.of(self.reader, training_set.target)
         prompts = [training_set.target.prompt] * len(indices)
         reading = self.reader.read(repaired.draw(prompts, indices.tolist()), prompts)
-        shown = training_set.as_judged(reading.probabilities)[[not reason for reason in reading.abstained]] > 0.5
+        shown = reading.probabilities[[not reason for reason in reading.abstained]] > 0.5
         return Measurement(aims, shown.mean(0) if len(shown) else aims.low, len(shown))
 
     def _kept(self, prompts: np.ndarray, taught: Sequence[TeacherImages]) -> Examples:

@@ -147,6 +147,7 @@ def settings(audit: Audit) -> ReportTable:
         ("scores", ", ".join(provenance.scores or ())),
         ("subject", provenance.subject),
         ("labels", ", ".join(provenance.labels or ())),
+        ("thresholds", "; ".join(sentences.thresholds(audit))),
         ("expectations", ", ".join(filter(None, dict.fromkeys(sources)))),
         ("checks", criteria.verified.file),
         ("margin", f"{100 * audit.margin:g} points"),

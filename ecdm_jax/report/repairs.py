@@ -118,6 +118,12 @@ def notes(repair: Repair) -> list[str]:
         for each in repair.half_drawn
         if each.share >= OFTEN_HALF_DRAWN
     ]
+    if raised := sentences.thresholds(_proof(repair)):
+        more = f", and {len(raised) - 1} more" if len(raised) > 1 else ""
+        found.append(
+            f"The model's own drawings have set the probability from which the words count: {raised[0]}{more}. "
+            "Another audit counts from 0.50, so it may see higher rates."
+        )
     if _proof(repair).status == "undecided":
         found += sentences.undecided_lines(_proof(repair))
     return found

@@ -50,6 +50,12 @@ def reader(audit: Audit) -> str:
     return f"The reader is what decides whether an image shows a concept, and it can err. Here it is {kind}."
 
 
+def thresholds(audit: Audit) -> list[str]:
+    """For each concept that counts from another probability than 0.5."""
+    by_prompt = audit.provenance.thresholds or {}
+    return [f"{name} from {x:.2f}, in {prompt}" for prompt, own in by_prompt.items() for name, x in own.items()]
+
+
 def percent(rate: float | None) -> str:
     return "-" if rate is None else f"{rate:.0%}"
 

@@ -2,17 +2,20 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 from PIL import Image
+from scipy.special import logit
 
 from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.diffusion.paths import Paths, PathSampler, Steering
 from ecdm_jax.readers.interface import ConceptReader, Reading
+from ecdm_jax.readers.thresholds import rescaled
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.outputs import save_image
 from ecdm_jax.tasks.teachers import Changes, Teacher
@@ -23,6 +26,7 @@ log = logging.getLogger(__name__)
 LEVELS = (Steering(1.0, 0.8), Steering(1.5, 1.0), Steering(2.5, 1.0), Steering(4.0, 1.0))
 TRIED = 8  # images in the trial of one wording at one level
 GOOD, USABLE = 0.85, 0.5  # shares of those in which the reader sees the change
+APART = 1.5  # in the logits of words, between an image that is steered towards a concept and one steered away
 
 Seen = Float[np.ndarray, "images concepts"]  # NaN where the reader abstains
 Shown = Bool[np.ndarray, "images concepts"]
@@ -43,6 +47,7 @@ class Steerer:
     paths: PathSampler
     reader: ConceptReader
     failures: Path
+    thresholds: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def draw(self, teacher: Teacher, changes: Changes, indices: np.ndarray, levels: np.ndarray | int) -> Paths:
         def terms(rows: np.ndarray) -> tuple[Conditioning, ...]:
@@ -54,16 +59,21 @@ class Steerer:
     def reading(self, paths: Paths) -> Reading:
         pictures = self.paths.pictures(paths)
         probabilities, abstained, _ = self.reader.read([pictures[row] for row in self.paths.padded(len(pictures))])
-        return Reading(probabilities[: len(pictures)].astype(np.float32), abstained[: len(pictures)])
+        probabilities = rescaled(probabilities[: len(pictures)], self.reader.vocabulary, self.thresholds)
+        return Reading(probabilities.astype(np.float32), abstained[: len(pictures)])
 
     def read(self, paths: Paths) -> Seen:
         probabilities, abstained, _ = self.reading(paths)
         return np.where([[reason is None] for reason in abstained], probabilities, np.float32("nan"))
 
+    def is_from_words(self, concept: str) -> bool:
+        return self.reader.records()[self.reader.vocabulary.concept_index(concept)].basis == "words"
+
     def best_trial(self, teacher: Teacher, concept: str, changes: Changes, indices: np.ndarray) -> Trial:
         """The first wording that works in nearly every image, at the gentlest level; or else the best.
 
         Only the two best wordings go on to a higher level. Words that the model does not know are never forced.
+        Words may say yes to any image, so they must also tell each from the same one steered the other way.
         """
         vocabulary, indices = self.reader.vocabulary, indices[:TRIED]
         changes = changes.rows(np.arange(len(indices)))
@@ -75,6 +85,9 @@ class Steerer:
                 paths = self.draw(candidate, changes, indices, level)
                 seen = self.read(paths)
                 right = np.abs(seen[:, k] - changes.wanted[:, k]) < 0.5
+                if right.any() and self.is_from_words(concept):
+                    opposite = self.read(self.draw(candidate, changes.reversed(), indices, level))
+                    right &= np.where(changes.wanted, 1, -1)[:, k] * (logits(seen) - logits(opposite))[:, k] > APART
                 trials.append(Trial(candidate, level, float(right.mean()), paths, seen))
                 if trials[-1].success >= GOOD:
                     return trials[-1]
@@ -102,6 +115,10 @@ class Steerer:
         if unknown := trial.teacher.unknown_words(concept):
             problem += f"Its tokenizer does not know {', '.join(map(repr, unknown))}. "
         return f"{problem}The images are in {place}. {trial.teacher.advice}"
+
+
+def logits(seen: np.ndarray) -> np.ndarray:
+    return logit(seen.clip(1e-4, 1 - 1e-4))
 
 
 def shown(seen: Seen, vocabulary: Vocabulary) -> Shown:

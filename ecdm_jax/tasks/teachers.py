@@ -27,6 +27,9 @@ class Changes(NamedTuple):
     def rows(self, indices: np.ndarray) -> "Changes":
         return Changes(*(array[indices] for array in self))
 
+    def reversed(self) -> "Changes":
+        return self._replace(wanted=self.wanted ^ self.named)
+
 
 @runtime_checkable
 class Teacher(Protocol):
@@ -60,7 +63,7 @@ class ConceptTeacher:
     advice: str = "Train the run further."
 
     def steer(self, changes: Changes, embed: Embed) -> tuple[Conditioning, Conditioning]:
-        towards, away = (x.astype(np.float32) for x in (changes.wanted, changes.wanted ^ changes.named))
+        towards, away = (x.astype(np.float32) for x in (changes.wanted, changes.reversed().wanted))
         return self.model.conditioning(towards), self.model.conditioning(away)
 
     def candidates(self, concepts: Sequence[str]) -> list[Teacher]:

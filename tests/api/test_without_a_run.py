@@ -11,6 +11,7 @@ import pytest
 import toy
 from PIL import Image
 from safetensors.numpy import load_file
+from scipy.special import expit, logit
 
 from ecdm_jax import ECDM, Audit, InputError, Reader, train
 from ecdm_jax.audit.results import Discovery
@@ -88,6 +89,24 @@ def test_suspected_rates_are_repaired_with_the_audits_own_words(command, words, 
     assert command("audit", "--from", "fix/audit", "--verify", "checks.csv")[0] == 0
     shutil.rmtree("fix/training")
     assert command(*arguments)[0] == 1
+
+
+def test_the_proof_counts_a_mended_prompt_from_the_trainings_thresholds(
+    reader, toy_backbone, teaches_anything, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("ecdm_jax.repair.editing.thresholds_of", lambda *_: {"tail": 0.9})
+    request = {"model": str(toy_backbone), "prompt": JAY, "keep": FINCH, "settings": {"tail": 0.5}, "count": 8}
+    request |= {"config": RepairConfig(rank=2, steps=3, pictures=8), "out": tmp_path / "fix"}
+    reader.repair(**request)
+    for folder in ("training", "audit"):
+        shutil.rmtree(tmp_path / "fix" / folder)
+    proof = reader.repair(**request).audit
+    assert proof.provenance.thresholds == {JAY: {"tail": 0.9}}
+    assert "tail from 0.90" in (tmp_path / "fix" / "repair.html").read_text()
+    for side in (proof.readings, proof.sides.against):
+        words = np.array([each.concepts["tail"] for each in reader.read(side.pictures)])
+        lowered = np.log([9 if entry.prompt == JAY else 1 for entry in side.plan.entries])
+        np.testing.assert_allclose(side.probabilities("tail"), expit(logit(words) - lowered), rtol=1e-3)
 
 
 def job_of(teacher, audit, monkeypatch, **options):

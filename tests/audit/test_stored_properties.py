@@ -25,6 +25,7 @@ PROVENANCES = st.builds(
     Provenance,
     subject=st.none() | TEXT,
     caveats=st.dictionaries(st.sampled_from(VOCABULARY.concepts), TEXT),
+    thresholds=st.none() | st.dictionaries(TEXT, st.dictionaries(st.sampled_from(VOCABULARY.concepts), RATES)),
     model=st.none() | st.builds(Model, st.just("owner/name"), clip_skip=st.sampled_from([None, 2])),
     sampling=st.none() | st.builds(Sampling, steps=st.integers(1, 50)),
     size=st.none() | st.tuples(st.integers(8, 1024), st.integers(8, 1024)),

@@ -75,10 +75,10 @@ class SignReader:
 def edited(tmp_path, monkeypatch):
     monkeypatch.setattr("ecdm_jax.tasks.steering.save_image", lambda image, path: path)
 
-    def make(shares, wordings=()):
+    def make(shares, wordings=(), reader=None):
         (target,) = targets_of_prompts(VOCABULARY, [PROMPT], shares)
         teacher = WrittenTeacher(VOCABULARY, TOKENIZER, given_wordings(wordings, VOCABULARY))
-        return Edited(Steerer(Model(), SignReader(), tmp_path), teacher, target, [PROMPT], 200)
+        return Edited(Steerer(Model(), reader or SignReader(), tmp_path), teacher, target, [PROMPT], 200)
 
     return make
 
@@ -126,7 +126,7 @@ def test_the_shares_of_a_group_give_way_to_each_other(tmp_path, low, high):
     goals = [Goal(name, Expectation(low, high, "table", is_range=True)) for name in WORDS[:2]]
     shares = {"crest": 1.0, "stripe": 0.45} if low else {"crest": 0.55, "stripe": 0.0}
     target = Target(PROMPT, PROMPT, Instruction(prompt=PROMPT), goals, shares, {}, only_shares=True)
-    with mock.patch.object(Edited, "_try_concepts"):
+    with mock.patch.object(Edited, "_try_concepts"), mock.patch.object(Edited, "_in_doubt", return_value=[]):
         training = Edited(
             Steerer(Model(), reader, tmp_path), WrittenTeacher(VOCABULARY, TOKENIZER), target, [PROMPT], 100
         )
@@ -186,31 +186,41 @@ def test_the_second_look_finds_a_concept_that_is_half_drawn_everywhere(trace, fo
     assert shares_with_traces(moves[:20], flips[:20]) == [None]
 
 
-class LenientReader(SignReader):
-    """It says yes to a trace."""
+class Words(SignReader):
+    """Its logit rises with the entry, but is not 0 where the concept starts."""
+
+    def __init__(self, offset, slope=1):
+        self.offset, self.slope = offset, slope
 
     def read(self, pictures, prompts=None):
-        return Reading(expit(2 * np.concatenate(pictures) + 4), [None] * len(pictures))
+        return Reading(expit(self.slope * np.concatenate(pictures) + self.offset), [None] * len(pictures))
 
 
-def test_a_concept_counts_from_halfway_to_how_the_teacher_draws_it(tmp_path):
-    (target,) = targets_of_prompts(VOCABULARY, [PROMPT], {"crest": 0.7})
-    teacher = WrittenTeacher(VOCABULARY, TOKENIZER)
-    training = Edited(Steerer(Model(), LenientReader(), tmp_path), teacher, target, [PROMPT], 200)
-    assert training.as_judged(np.full((1, 4), 0.6))[0, 0] < 0.5
-    assert (training.as_judged(training.images().seen)[:, 0] > 0.5).mean() == pytest.approx(0.7, abs=0.02)
+@pytest.mark.parametrize("offset", [0, 1, 2.5, 4])
+@pytest.mark.parametrize("share", [0.3, 0.7, 1])
+def test_a_share_is_reached_however_readily_the_words_say_yes(edited, offset, share):
+    """The words see the crest in from 7% to all of the plain images, of which 7% have it."""
+    training = edited({"crest": share}, reader=Words(offset))
+    assert (training.images().paths.final[:, 0] > 0).mean() == pytest.approx(share, abs=0.02)
 
 
-class StrictReader(SignReader):
-    """It says no to a trace."""
-
-    def read(self, pictures, prompts=None):
-        return Reading(expit(2 * np.concatenate(pictures) - 3), [None] * len(pictures))
+def test_the_wording_is_one_that_works_even_if_the_words_accept_every_image(edited):
+    assert edited({"crest": 0.5}, reader=Words(4)).asking == [f"{PROMPT}, crest"]
 
 
-def test_what_the_words_reject_never_counts(tmp_path):
-    (target,) = targets_of_prompts(VOCABULARY, [PROMPT], {"crest": 0.7})
-    teacher = WrittenTeacher(VOCABULARY, TOKENIZER)
-    training = Edited(Steerer(Model(), StrictReader(), tmp_path), teacher, target, [PROMPT], 200)
-    assert training.as_judged(np.full((1, 4), 0.49))[0, 0] < 0.5
+def test_words_that_cannot_tell_a_concept_teach_nothing(edited):
+    training = edited({"crest": 0.5}, reader=Words(2, slope=0.01))
+    assert "without 'crest'" in training.obstacles["crest"]
+    assert not training.thresholds
+
+
+def test_what_the_words_reject_never_counts(edited):
+    training = edited({"crest": 0.7}, reader=Words(-2.5))
+    assert not training.thresholds
     assert (training.images().seen[:, 0] > 0.5).mean() == pytest.approx(0.7, abs=0.02)
+
+
+def test_a_reader_that_has_learned_from_labels_keeps_its_thresholds(edited):
+    reader = Words(2.5)
+    reader.records = lambda: [Record("labels")] * len(WORDS)
+    assert not edited({"crest": 1}, reader=reader).thresholds
