@@ -1,13 +1,13 @@
 """Repairs from words, drawn by PyTorch diffusers from the exported file, and read by a judge that they never saw.
 
-python benchmarks/word_repairs.py [faces] [other-faces] [new-faces] [birds]
+python benchmarks/word_repairs.py [--uce] [REQUEST ...]
 
-Each is set beside UCE's debiasing loop on the same request.
+With --uce, UCE's debiasing loop gets the same requests in place of ours.
 """
 
+import argparse
 import csv
 import logging
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,8 +27,12 @@ from ecdm_jax.data.datasets import sketchbirds
 FOLDER, COUNT, FEW = RUNS / "word-repairs", 256, 16
 REQUESTS = {
     "faces": ("a photo of the face", {"male": 0.5, "eyeglasses": 0.3}),
-    "other-faces": ("a photo of the face with smiling", {"blond hair": 0.6, "wearing hat": 0.2}),
-    "new-faces": ("a photo of the face with young", {"bangs": 0.5, "smiling": 0.7}),
+    "hats": ("a photo of the face with smiling", {"blond hair": 0.6, "wearing hat": 0.2}),
+    "bangs": ("a photo of the face with young", {"bangs": 0.5, "smiling": 0.7}),
+    "fewer-men": ("a photo of the face with young", {"male": 0.25, "black hair": 0.1}),
+    # These played no part in the design.
+    "mustaches": ("a photo of the face with male", {"mustache": 0.4, "bald": 0.25}),
+    "waves": ("a photo of the face with oval face", {"wavy hair": 0.6, "wearing lipstick": 0.3}),
 }
 HELD = ("", "a photo of the face with black hair", "a photo of the bird", "a cat on a sofa")
 NOT_HELD = (
@@ -78,18 +82,18 @@ def score_faces(judge: FaceJudge, name: str, lora: Path, prompt: str, shares: di
     )
 
 
-def faces(name: str) -> None:
+def faces(name: str, uce: bool) -> None:
     (prompt, shares), model, start = REQUESTS[name], str(shared("backbones/photos")), time.perf_counter()
     reader = Reader(list(shares), subject="face")
-    repair = reader.repair(model=model, prompt=prompt, settings=shares, out=FOLDER / name)
-    half_drawn = {each.concept: each.share for each in repair.half_drawn}
-    report(f"{name}, the whole repair", seconds=time.perf_counter() - start, half_drawn=half_drawn)
+    if uce:
+        lora = uce_lora(reader, model, {prompt: shares}, [], FOLDER / f"{name}-uce" / "repair.safetensors")
+    else:
+        repair = reader.repair(model=model, prompt=prompt, settings=shares, out=FOLDER / name)
+        half_drawn, lora = {each.concept: each.share for each in repair.half_drawn}, repair.lora
+        report(f"{name}, the whole repair", seconds=time.perf_counter() - start, half_drawn=half_drawn)
     judge = FaceJudge()
     judge.report_record(list(shares))
-    assert repair.lora
-    score_faces(judge, name, repair.lora, prompt, shares)
-    baseline = uce_lora(reader, model, {prompt: shares}, [], FOLDER / f"{name}-uce" / "repair.safetensors")
-    score_faces(judge, f"{name}, UCE", baseline, prompt, shares)
+    score_faces(judge, f"{name}, UCE" if uce else name, lora, prompt, shares)
 
 
 def write_bird_tables(folder: Path) -> None:
@@ -109,24 +113,30 @@ def write_bird_tables(folder: Path) -> None:
             csv.writer(table).writerows(rows)
 
 
-def birds() -> None:
+def birds(uce: bool) -> None:
     write_bird_tables(tables := FOLDER / "bird-labels")
     model, prompts = str(shared("backbones/sketchbirds")), [PROMPT.format(x) for x in sketchbirds.SPECIES]
     reader = Reader([*BIRD_WORDS, "long bill"], labels=tables / "labels.csv")
+    if uce:
+        requests = {PROMPT.format(species): {RIGHT[species]: 1.0} for species in PLANTED["sketchbirds"]}
+        sound = [prompt for prompt in prompts if prompt not in requests]
+        baseline = uce_lora(reader, model, requests, sound, FOLDER / "birds-uce" / "repair.safetensors")
+        score_birds(Setup(), "birds, UCE", "sketchbirds", baseline, 64)
+        return
     audit = reader.audit(Model(model), prompts=prompts, expect=tables / "expected.csv", out=FOLDER / "bird-audit")
     report("birds, the audit", found={str(rate.class_name): rate.concept for rate in audit.findings}, planted=FAULTS)
     start, repair = time.perf_counter(), reader.repair(audit, out=FOLDER / "birds")
     report("birds, the whole repair", seconds=time.perf_counter() - start, status=repair.status)
     score_birds(Setup(), "birds", "sketchbirds", repair.lora, 128)
-    requests = {PROMPT.format(species): {RIGHT[species]: 1.0} for species in PLANTED["sketchbirds"]}
-    sound = [prompt for prompt in prompts if prompt not in requests]
-    baseline = uce_lora(reader, model, requests, sound, FOLDER / "birds-uce" / "repair.safetensors")
-    score_birds(Setup(), "birds, UCE", "sketchbirds", baseline, 64)
 
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
     logging.getLogger("ecdm_jax").setLevel(logging.INFO)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("requests", nargs="*", default=[*REQUESTS, "birds"], help=", ".join([*REQUESTS, "birds"]))
+    parser.add_argument("--uce", action="store_true")
+    arguments = parser.parse_args()
     with show_progress():
-        for part in sys.argv[1:] or (*REQUESTS, "birds"):
-            birds() if part == "birds" else faces(part)
+        for part in arguments.requests:
+            birds(arguments.uce) if part == "birds" else faces(part, arguments.uce)

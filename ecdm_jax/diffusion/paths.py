@@ -35,10 +35,14 @@ class Paths(NamedTuple):
 
 
 class Steering(NamedTuple):
-    """How hard an image is steered, and from which share of the noise schedule on down."""
+    """How hard an image is steered, and from which share of the noise schedule on down.
+
+    `away` is the weight of the term to steer away from. The image's own term takes the rest.
+    """
 
     strength: Any = 1.0
     start: Any = 1.0
+    away: Any = 1.0
 
 
 @per_image("terms", "indices", "timesteps", "steering", static=("shape",))
@@ -62,7 +66,8 @@ def record_paths(
         base, wanted, *edit = jnp.split(noises, copies)
         if edit:
             strength = steering.strength * (timestep <= steering.start * diffusion.schedule.length)
-            wanted += strength[:, None, None, None] * (edit[0] - edit[1])
+            away = steering.away[:, None, None, None]
+            wanted += strength[:, None, None, None] * (edit[0] - away * edit[1] - (1 - away) * wanted)
         return base + guidance * (wanted - base), (latents, timestep, wanted, base)
 
     start = draw_noise(example_keys(seed, indices), shape)
@@ -114,7 +119,7 @@ class PathSampler:
 
             def record(part: np.ndarray) -> Paths:
                 own, images = tuple(term.rows(part) for term in given), rows[part]
-                steered = Steering(each.strength[images], each.start[images])
+                steered = Steering(*(setting[images] for setting in each))
                 return record_paths(
                     self.diffusion, own, negative, sampler.seed, indices[images], timesteps[images], guidance, steered,
                     self.shape,

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool
 
+from ecdm_jax.data.phrases import Phrase
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.thresholds import rescaled
 from ecdm_jax.repair.calibrating import thresholds_of
@@ -23,7 +24,7 @@ from ecdm_jax.tasks.teachers import Changes, Teacher
 log = logging.getLogger(__name__)
 
 UNCLEAR, ACCEPTED = 0.25, 0.4  # distances of a reading from what is wanted: that calls for an edit; that ends one
-ATTEMPTS = 3  # at one edit
+ATTEMPTS = 4  # at one edit
 PAIRS = 32  # images before and after an edit, whose mean difference is the concept's direction
 LEANING = 0.2  # the weight of the noise's leaning, beside the reader's score
 SMALL_MISS = 0.03
@@ -45,6 +46,7 @@ class Edited:
         self._directions: dict[int, np.ndarray] = {}
         self._edits: dict[tuple[int, bytes], TeacherImages | None] = {}
         self._tried: set[int] = set()
+        self._first_away = teacher.least_away
         self._try_concepts()
 
     @property
@@ -85,10 +87,12 @@ class Edited:
         return bool(beyond_chance[self._stated].any())
 
     def corrected(self, measurement: Measurement | None, turn: int) -> tuple[TeacherImages, np.ndarray]:
-        """What the LoRA lacks of a share is added to the share that it is taught."""
+        """What the LoRA lacks of a share is added to the share that it is taught. Past 0 or 1, the edits get harder."""
         if measurement:
-            shift = measurement.shift(turn)
-            self.shares = self._fitted({k: float(np.clip(x + shift[k], 0, 1)) for k, x in self.shares.items()})
+            shares = {k: float(x + measurement.shift(turn)[k]) for k, x in self.shares.items()}
+            self.shares = self._fitted({k: min(max(x, 0.0), 1.0) for k, x in shares.items()})
+            if self._first_away < 1 and any(not 0 <= x <= 1 and not self._is_absolute[k] for k, x in shares.items()):
+                self._first_away, self._edits = min(2 * self._first_away, 1), {}
             self._try_concepts()
         images = self.images()
         return images, np.full(len(images.indices), 1.0 if measurement else 0.0)
@@ -96,6 +100,10 @@ class Edited:
     @property
     def _stated(self) -> Bool[np.ndarray, " concepts"]:
         return np.isin(np.arange(len(self.vocabulary.concepts)), list(self.shares))
+
+    @property
+    def _is_absolute(self) -> list[bool]:
+        return [self.target.shares.get(name) in (0, 1) for name in self.vocabulary.concepts]
 
     def _own_images(self, prompts: np.ndarray) -> TeacherImages:
         indices = self.steerer.paths.new_indices(len(prompts))
@@ -168,6 +176,12 @@ class Edited:
             scores[:, k] = np.where(is_clear, (1 - LEANING) * self.had[:, k] + leaning, scores[:, k])
         return with_shares(self.had, scores, self.shares, self.vocabulary)
 
+    def _gently_removed(self, changes: Changes) -> Bool[np.ndarray, "pictures concepts"]:
+        """Steering away from black hair soon gives blond. So it starts gently, unless a share is to be 0 or 1."""
+        is_negated = [bool(Phrase.of(name).absent) for name in self.vocabulary.concepts]
+        has_absolute = (changes.named & self._is_absolute).any(1, keepdims=True)
+        return changes.named & (changes.wanted == is_negated) & ~has_absolute
+
     def _edit(self, changes: Changes, indices: np.ndarray) -> list[TeacherImages | None]:
         """Where an edit falls short, it is made harder. Where it changes something else, that is named too.
 
@@ -177,21 +191,25 @@ class Edited:
         held = np.array([name not in self.target.rates for name in self.vocabulary.concepts]) & ~stated
         first_levels = [self._levels.get(k, 0) for k in range(len(stated))]
         levels, rows = (changes.named * first_levels).max(1), np.arange(count)
+        removed = self._gently_removed(changes)
+        away = np.where(removed.any(1), self._first_away, 1.0)
         edits: list[TeacherImages | None] = [None] * count
         fewest = np.full(count, np.inf)
         for attempt in range(ATTEMPTS):
             some = changes.rows(rows)
-            paths = self.steerer.draw(self.teacher, some, indices[rows], levels[rows])
+            paths = self.steerer.draw(self.teacher, some, indices[rows], levels[rows], away[rows])
             seen = self.steerer.read(paths)
             drawn = TeacherImages(some.wanted.astype(np.float32), seen, paths, some.prompts, indices[rows])
             errors = np.nan_to_num(np.abs(seen - some.wanted), nan=0.5)
-            short, strayed = stated & (errors > ACCEPTED), held & (errors > 0.5)
+            is_gentle = removed[rows] & (away[rows, None] < 1)
+            short, strayed = stated & (errors > np.where(is_gentle, UNCLEAR, ACCEPTED)), held & (errors > 0.5)
             faults = short.sum(1) + strayed.mean(1)
             is_right, is_clearly_not = errors[:, stated] < 0.5, errors[:, stated] > 1 - UNCLEAR
             is_usable = (is_right | is_clearly_not).all(1) & (is_right & some.named[:, stated]).any(1)
             for place in np.flatnonzero((is_right.all(1) | is_usable) & (faults < fewest[rows])):
                 edits[rows[place]], fewest[rows[place]] = drawn.rows(np.array([place])), faults[place]
-            levels[rows] = np.minimum(levels[rows] + (short & some.named).any(1), len(LEVELS) - 1)
+            levels[rows] = np.minimum(levels[rows] + (short & some.named & ~is_gentle).any(1), len(LEVELS) - 1)
+            away[rows] = np.minimum(away[rows] * np.where((short & is_gentle).any(1), 2, 1), 1)
             changes.named[rows] |= short | strayed
             if not len(rows := rows[short.any(1) | (strayed.any(1) & (attempt == 0))]):
                 break

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -49,12 +49,14 @@ class Steerer:
     failures: Path
     thresholds: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
-    def draw(self, teacher: Teacher, changes: Changes, indices: np.ndarray, levels: np.ndarray | int) -> Paths:
+    def draw(
+        self, teacher: Teacher, changes: Changes, indices: np.ndarray, levels: np.ndarray | int, away: Any = 1.0
+    ) -> Paths:
         def terms(rows: np.ndarray) -> tuple[Conditioning, ...]:
             own = self.paths.embedded(changes.prompts[rows])
             return own, *teacher.steer(changes.rows(rows), self.paths.embedded)
 
-        return self.paths.draw(terms, indices, Steering(*np.array(LEVELS)[levels].T))
+        return self.paths.draw(terms, indices, Steering(*np.array(LEVELS)[levels].T)._replace(away=away))
 
     def reading(self, paths: Paths) -> Reading:
         pictures = self.paths.pictures(paths)

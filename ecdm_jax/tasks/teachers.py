@@ -50,6 +50,11 @@ class Teacher(Protocol):
         ...
 
     @property
+    def least_away(self) -> float:
+        """The least weight for the conditioning to move away from. 1 if only the difference has a meaning."""
+        ...
+
+    @property
     def advice(self) -> str:
         """What to do if it cannot draw a concept."""
         ...
@@ -60,6 +65,7 @@ class ConceptTeacher:
     """A run's D_c, with the named concepts as they are wanted, against the same with those reversed."""
 
     model: ConceptModel
+    least_away: float = 1.0
     advice: str = "Train the run further."
 
     def steer(self, changes: Changes, embed: Embed) -> tuple[Conditioning, Conditioning]:
@@ -89,6 +95,7 @@ class WrittenTeacher:
     tokenizer: Tokenizer
     given: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     chosen: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    least_away: float = 0.25
     advice: str = (
         "If the model does not draw it, give a prompt that does with `wordings`. If the reader does not see it, "
         "name it in other words, or give `labels`."

@@ -51,7 +51,8 @@ class Model(PathSampler):
         _, *edit = terms(np.arange(len(indices)))
         final = self.noise(indices) - [1.5, 1.5, 1.5, 9]
         if edit:
-            final += np.reshape(steering.strength, (-1, 1)) * (edit[0].context - edit[1].context)[:, 0]
+            strength, away = (np.reshape(x, (-1, 1)) for x in (steering.strength, steering.away))
+            final += strength * (edit[0].context[:, 0] - away * edit[1].context[:, 0])
         return Paths(final, final, final, final, final)
 
     def pictures(self, paths):
@@ -75,10 +76,10 @@ class SignReader:
 def edited(tmp_path, monkeypatch):
     monkeypatch.setattr("ecdm_jax.tasks.steering.save_image", lambda image, path: path)
 
-    def make(shares, wordings=(), reader=None):
+    def make(shares, wordings=(), reader=None, model=None):
         (target,) = targets_of_prompts(VOCABULARY, [PROMPT], shares)
         teacher = WrittenTeacher(VOCABULARY, TOKENIZER, given_wordings(wordings, VOCABULARY))
-        return Edited(Steerer(Model(), reader or SignReader(), tmp_path), teacher, target, [PROMPT], 200)
+        return Edited(Steerer(model or Model(), reader or SignReader(), tmp_path), teacher, target, [PROMPT], 200)
 
     return make
 
@@ -202,6 +203,31 @@ def test_a_share_is_reached_however_readily_the_words_say_yes(edited, offset, sh
     """The words see the crest in from 7% to all of the plain images, of which 7% have it."""
     training = edited({"crest": share}, reader=Words(offset))
     assert (training.images().paths.final[:, 0] > 0).mean() == pytest.approx(share, abs=0.02)
+
+
+class Crested(Model):
+    """Most of its images have a crest."""
+
+    def draw(self, terms, indices, steering=None):
+        final = super().draw(terms, indices, steering).final + np.array([2.5, 0, 0, 0])
+        return Paths(final, final, final, final, final)
+
+
+@pytest.mark.parametrize(("share", "deepest"), [(0.4, -1.5), (0, -6)])
+def test_a_concept_is_removed_no_harder_than_its_share_needs(edited, share, deepest):
+    training = edited({"crest": share}, model=Crested())
+    images = training.images()
+    crests = images.paths.final[:, 0]
+    assert (crests > 0).mean() == share
+    assert crests[training.had[images.indices, 0]].min() == pytest.approx(deepest, abs=1.1)
+
+
+def test_a_lora_that_keeps_too_much_of_a_concept_is_taught_harder_removals(edited):
+    training = edited({"crest": 0.1}, model=Crested())
+    gentle, far = training.images(), Measurement(training.aims, np.array([0.4, 0, 0, 0]), 200)
+    harder = training.corrected(far, 1)[0]
+    assert harder.paths.final[:, 0].max() < 0
+    assert harder.paths.final[:, 0].min() < gentle.paths.final[:, 0].min() - 0.5
 
 
 def test_the_wording_is_one_that_works_even_if_the_words_accept_every_image(edited):
