@@ -11,6 +11,7 @@ from ecdm_jax.config import RepairConfig
 from ecdm_jax.repair.correcting import Measurement
 from ecdm_jax.repair.examples import TrainingSet
 from ecdm_jax.repair.lora import Examples, scaled
+from ecdm_jax.repair.mixing import Candidate, nearest
 from ecdm_jax.repair.student import Student
 from ecdm_jax.runtime import hosts
 from ecdm_jax.tasks.steering import Steerer
@@ -28,7 +29,7 @@ def distil(
 ) -> LoraParams:
     """Each correction has a folder of its own. On resuming, the measurements are made again, and come out alike.
 
-    A correction can overshoot, so each is measured, and the LoRA that misses least is returned.
+    A correction can overshoot, so each is measured, and the LoRA or the mix of them that misses least is returned.
     """
     images = [each.images() for each in sets]
     student = Student(steerer, images, held, seed, any(each.target.only_shares for each in sets))
@@ -41,23 +42,26 @@ def distil(
     optimiser = dataclasses.replace(config.optimiser, learning_rate=CORRECTION_RATE * config.optimiser.learning_rate)
     gentler = dataclasses.replace(config, steps=steps, optimiser=optimiser)
     measurements: dict[TrainingSet, Measurement] = {}
-    changed, best, least, fruitless = list(sets), params, np.inf, 0
+    candidates: list[Candidate] = []
+    changed, least, fruitless = list(sets), np.inf, 0
     for turn in range(1, config.corrections + 2):
         measurements |= {each: student.measure(params, each) for each in changed}
-        miss = sum(measurement.worst_miss for measurement in measurements.values())
-        fruitless = hosts.agreed(0 if miss < PROGRESS * least else fruitless + 1)
-        if hosts.agreed(int(miss < least)):
-            best, least = params, miss
+        candidates.append(Candidate(params, [measurements[each] for each in sets]))
+        fruitless = hosts.agreed(0 if candidates[-1].miss < PROGRESS * least else fruitless + 1)
+        least = min(least, candidates[-1].miss)
         goes_on = turn <= config.corrections and fruitless < PATIENCE
         missing = [x for x in changed if hosts.agreed(int(goes_on and x.is_worth_correcting(measurements[x])))]
-        for each in changed:
-            _report(each.target.name, measurements[each], steerer.reader.vocabulary.concepts, each in missing)
+        for each in missing:
+            _report(each.target.name, measurements[each], steerer.reader.vocabulary.concepts, True)
         if not (changed := missing):
             break
         parts = [student.moved(params, *x.corrected(measurements[x] if x in changed else None, turn)) for x in sets]
         with exclusive(place := folder / f"correction-{turn}"):
             params = student.train(params, Examples.joined(parts), gentler, place, f"Correction {turn}")
-    return scaled(best)
+    best = nearest(candidates, sets, student.measure)
+    for each, measurement in zip(sets, best.measurements, strict=True):
+        _report(each.target.name, measurement, steerer.reader.vocabulary.concepts, False)
+    return scaled(best.params)
 
 
 def _report(name: str, measurement: Measurement, concepts: Sequence[str], corrected: bool) -> None:

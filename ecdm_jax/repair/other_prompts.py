@@ -1,15 +1,12 @@
 """Prompts that a repair should leave alone, though nobody named them. Some are held in training, and some never are."""
 
 import itertools
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-LAST_CLAUSE = re.compile(r"(.+)((?:,| with| wearing| in| on| at) .+)", re.IGNORECASE)
-
 
 class OtherPrompts(NamedTuple):
-    """`endings` are added to a mended prompt, or replace its last clause. `nouns` replace the word before that."""
+    """`endings` are added to a mended prompt, and `nouns` take the place of its last word."""
 
     unrelated: Sequence[str]
     endings: Sequence[str]
@@ -17,18 +14,10 @@ class OtherPrompts(NamedTuple):
 
     def near(self, prompts: Sequence[str]) -> dict[str, str]:
         """Neighbours of these prompts, which take turns, each with its prompt. A LoRA leaks most into those."""
-        wordings = [(prompt, *parts) for prompt in prompts for parts in _with_and_without_last_clause(prompt)]
-        near = {}
-        for ending, (prompt, start, clause) in zip(self.endings, itertools.cycle(wordings)):
-            near[f"{start}{clause} {ending}"] = prompt
-        for noun, (prompt, start, clause) in zip(self.nouns, itertools.cycle(wordings)):
-            near[f"{start.rpartition(' ')[0]} {noun}{clause}".strip()] = prompt
+        near = {f"{prompt} {ending}": prompt for ending, prompt in zip(self.endings, itertools.cycle(prompts))}
+        for noun, prompt in zip(self.nouns, itertools.cycle(prompts)):
+            near[f"{prompt.rpartition(' ')[0]} {noun}".strip()] = prompt
         return near
-
-
-def _with_and_without_last_clause(prompt: str) -> list[tuple[str, str]]:
-    match = LAST_CLAUSE.fullmatch(prompt)
-    return [(match[1], match[2]), (match[1], "")] if match else [(prompt, "")]
 
 
 HELD = OtherPrompts(

@@ -22,7 +22,7 @@ from ecdm_jax.data.phrases import parse_concepts
 from ecdm_jax.diffusion.paths import PathSampler
 from ecdm_jax.evaluation.context import run_data
 from ecdm_jax.repair.neighbours import told_apart
-from ecdm_jax.repair.other_prompts import HELD, UNSEEN, OtherPrompts
+from ecdm_jax.repair.other_prompts import HELD, UNSEEN
 from ecdm_jax.repair.prompt_targets import prompts_with_faults
 from ecdm_jax.repair.results import Repair
 from ecdm_jax.runtime.runs import Run
@@ -195,12 +195,6 @@ def test_a_neighbour_is_held_only_if_the_model_tells_it_from_the_mended_prompt(t
     paths = PathSampler(InspectedModel.open(Model(str(toy_backbone)), None, None).sampler(0))
     changed = {JAY: paths.of_prompts(np.resize("red wing", 16), np.arange(16))}
     assert told_apart(paths, {f"{JAY} ": JAY, "red wing": JAY}, changed) == ["red wing"]
-
-
-@pytest.mark.parametrize("clause", [" with a cap", ", smiling", " in a ward", ""])
-def test_a_prompts_neighbours_change_its_last_clause_or_its_subject(clause):
-    near = OtherPrompts((), ("at night", "at sea"), ("cook", "pilot")).near([f"a nurse{clause}"])
-    assert list(near) == [f"a nurse{clause} at night", "a nurse at sea", f"a cook{clause}", "a pilot"]
 
 
 def test_the_unseen_prompts_are_never_held():
