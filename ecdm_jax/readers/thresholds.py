@@ -15,13 +15,16 @@ Thresholds = dict[str, dict[str, float]]  # by prompt and concept
 
 
 def rescaled(seen: ProbabilityArray, vocabulary: Vocabulary, thresholds: Mapping[str, float]) -> ProbabilityArray:
-    """Each threshold becomes 0.5. What a concept loses goes to its rivals, and to none of them, in proportion."""
-    limits, probabilities = np.array([thresholds.get(name, 0.5) for name in vocabulary.concepts]), seen.copy()
-    for trait in vocabulary.traits:
-        if (limits[trait] != 0.5).any():
-            weighted = seen[:, trait] * (1 - limits[trait]) / limits[trait]
-            none = (1 - seen[:, trait].sum(1, keepdims=True)).clip(0)
-            probabilities[:, trait] = weighted / (weighted.sum(1, keepdims=True) + none)
+    """Each threshold becomes 0.5. The rivals of a concept that so becomes likelier give way."""
+    probabilities = seen.copy()
+    for name, threshold in thresholds.items():
+        k = vocabulary.concept_index(name)
+        weighted = seen[:, k] * (1 - threshold)
+        probabilities[:, k] = weighted / (weighted + (1 - seen[:, k]) * threshold)
+    for group in vocabulary.group_indices:
+        if raised := [k for k in group if thresholds.get(vocabulary.concepts[k], 0.5) < 0.5]:
+            others, room = [k for k in group if k not in raised], 1 - probabilities[:, raised].sum(1, keepdims=True)
+            probabilities[:, others] = np.minimum(probabilities[:, others], room.clip(0))
     return probabilities
 
 

@@ -5,12 +5,14 @@ the concept and without it, and those images show from which probability on it c
 """
 
 import logging
-from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Bool
 from scipy.special import expit
 
-from ecdm_jax.readers.thresholds import rescaled
+from ecdm_jax.concepts import Vocabulary
+from ecdm_jax.data.phrases import Phrase
+from ecdm_jax.repair.correcting import Aims
 from ecdm_jax.repair.examples import TeacherImages
 from ecdm_jax.tasks.steering import USABLE, Steerer, logits, shown, with_shares
 from ecdm_jax.tasks.teachers import Changes, Teacher
@@ -23,36 +25,48 @@ ROUNDS = 20
 WORTH_TELLING = 0.05  # a change in a rate
 
 
-def thresholds_of(steerer: Steerer, teacher: Teacher, own: TeacherImages, concepts: Sequence[str]) -> dict[str, float]:
-    """For those that are read from words. None is below 0.5, so what the words reject never counts."""
-    vocabulary, prompt = steerer.reader.vocabulary, str(own.prompts[0])
-    found = {name: _threshold(steerer, teacher, own, name) for name in concepts if steerer.is_from_words(name)}
-    thresholds = {name: threshold for name, threshold in found.items() if threshold > 0.5}
-    by_words, counted = ((x > 0.5).mean(0) for x in (own.seen, rescaled(own.seen, vocabulary, thresholds)))
-    for name in thresholds:
-        if by_words[k := vocabulary.concept_index(name)] - counted[k] > WORTH_TELLING:
-            log.info(
-                "%s: words alone see %r in %.0f%% of its images. Beside the model's own drawings of that, %.0f%% have "
-                "it, and the repair counts so.",
-                *(prompt, name, 100 * by_words[k], 100 * counted[k]),
-            )
+def thresholds_of(steerer: Steerer, teacher: Teacher, own: TeacherImages, aims: Aims) -> dict[str, float]:
+    """For the stated concepts that are read from words. A threshold only makes them see a thing less often."""
+    vocabulary, prompt, by_words = steerer.reader.vocabulary, str(own.prompts[0]), (own.seen > 0.5).mean(0)
+    negated, thresholds = negations(vocabulary), {}
+    holds_anyway = np.where(
+        negated, (aims.high == 1) & (by_words >= aims.low), (aims.low == 0) & (by_words <= aims.high)
+    )
+    for k in np.flatnonzero(~holds_anyway).tolist():
+        if not steerer.is_from_words(name := vocabulary.concepts[k]):
+            continue
+        if (limit := _limit(steerer, teacher, own, k, not negated[k])) is None:
+            log.warning("%s: the words do not tell the model's drawings with %r from those without.", prompt, name)
+        elif limit > 0:
+            thresholds[name] = round(float(expit(-limit if negated[k] else limit)), 4)
+            if abs((counted := (own.seen[:, k] > thresholds[name]).mean()) - by_words[k]) > WORTH_TELLING:
+                log.info(
+                    "%s: words alone see %r in %.0f%% of its images. Beside the model's own drawings of that, %.0f%% "
+                    "have it, and the repair counts so.",
+                    *(prompt, name, 100 * by_words[k], 100 * counted),
+                )
     return thresholds
 
 
-def _threshold(steerer: Steerer, teacher: Teacher, own: TeacherImages, name: str) -> float:
-    """0.5 if the model does not draw the concept when asked, or the words cannot tell."""
+def negations(vocabulary: Vocabulary) -> Bool[np.ndarray, " concepts"]:
+    """The concepts, such as "no bangs", that hold where a thing is not drawn."""
+    return np.array([bool(Phrase.of(name).absent) for name in vocabulary.concepts])
+
+
+def _limit(steerer: Steerer, teacher: Teacher, own: TeacherImages, k: int, when_drawn: bool) -> float | None:
+    """The logit from which the concept's thing counts as drawn. The concept then has the value `when_drawn`."""
     vocabulary, some = steerer.reader.vocabulary, own.rows(np.arange(min(PAIRS, len(own.indices))))
-    k, had = vocabulary.concept_index(name), shown(some.seen, vocabulary)
-    wanted = with_shares(had, some.seen, {k: 1.0}, vocabulary)
+    had, sign = shown(some.seen, vocabulary), 1 if when_drawn else -1
+    wanted = with_shares(had, some.seen, {k: float(when_drawn)}, vocabulary)
     changes = Changes(some.prompts, wanted, (wanted != had) | (np.arange(had.shape[1]) == k))
-    trial = steerer.best_trial(teacher, name, changes, some.indices)
+    trial = steerer.best_trial(teacher, vocabulary.concepts[k], changes, some.indices)
     if trial.success < USABLE:
-        return 0.5
+        return None
     present, absent = (
-        logits(steerer.read(steerer.draw(trial.teacher, each, some.indices, trial.level))[:, k])
+        steerer.read(steerer.draw(trial.teacher, each, some.indices, trial.level))
         for each in (changes, changes.reversed())
     )
-    return round(float(expit(boundary(present, absent, logits(own.seen[:, k])))), 4)
+    return boundary(*(sign * logits(seen[:, k]) for seen in (present, absent, own.seen)))
 
 
 def boundary(present: np.ndarray, absent: np.ndarray, plain: np.ndarray) -> float:

@@ -85,6 +85,10 @@ class Measurement:
         """Beyond what is tolerated outside the mended groups."""
         return float((np.abs(self.missing) - (self.aims.tolerated - NEAR)).max(initial=0))
 
+    def pooled(self, other: "Measurement") -> "Measurement":
+        count = self.count + other.count
+        return Measurement(self.aims, self.rates + (other.rates - self.rates) * other.count / max(count, 1), count)
+
     def shift(self, turn: int) -> Rates:
         """How far to move each rate. What may be noise counts 1 / `turn`, which averages it over the turns.
 

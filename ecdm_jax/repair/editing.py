@@ -11,10 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool
 
-from ecdm_jax.data.phrases import Phrase
 from ecdm_jax.errors import InputError
 from ecdm_jax.readers.thresholds import rescaled
-from ecdm_jax.repair.calibrating import thresholds_of
+from ecdm_jax.repair.calibrating import negations, thresholds_of
 from ecdm_jax.repair.correcting import Aims, Measurement
 from ecdm_jax.repair.examples import TeacherImages
 from ecdm_jax.repair.targets import Target
@@ -36,7 +35,7 @@ class Edited:
         self.steerer, self.teacher, self.target = steerer, teacher, target
         self.vocabulary, self.count = steerer.reader.vocabulary, count
         self.aims, own = Aims.of(steerer.reader, target), self._own_images(np.resize(prompts, count))
-        self.thresholds = thresholds_of(steerer, teacher, own, self._in_doubt(own))
+        self.thresholds = thresholds_of(steerer, teacher, own, self.aims)
         self.steerer = dataclasses.replace(steerer, thresholds=self.thresholds)
         seen = rescaled(own.seen, self.vocabulary, self.thresholds)
         self.own, self.had = dataclasses.replace(own, asked=seen, seen=seen), shown(seen, self.vocabulary)
@@ -48,10 +47,17 @@ class Edited:
         self._tried: set[int] = set()
         self._first_away = teacher.least_away
         self._try_concepts()
+        if not (self.can_teach or self.obstacles):
+            log.warning(
+                "%s: by the model's own drawings, its rates are as expected already. To measure the words' errors, "
+                "answer an audit's verify.html.",
+                target.name,
+            )
 
     @property
     def can_teach(self) -> bool:
-        return bool(self._levels) or not self.obstacles
+        """Where the thresholds alone meet the shares, a LoRA would be credited with a repair that it never made."""
+        return bool(self._levels) or not (self.obstacles or self.thresholds)
 
     @property
     def asking(self) -> list[str]:
@@ -116,11 +122,6 @@ class Edited:
             )
         return TeacherImages(seen, seen, paths, prompts, indices).rows(readable)
 
-    def _in_doubt(self, own: TeacherImages) -> list[str]:
-        """The stated concepts, but for those that would be as expected even if the reader saw them less often."""
-        is_sure = (self.aims.low == 0) & (shown(own.seen, self.vocabulary).mean(0) <= self.aims.high)
-        return [name for name in self.target.shares if not is_sure[self.vocabulary.concept_index(name)]]
-
     def _first_shares(self) -> dict[int, float]:
         """A rate that is well inside its range stays as it is."""
         aims, rates = self.aims, self.had.mean(0)
@@ -178,9 +179,8 @@ class Edited:
 
     def _gently_removed(self, changes: Changes) -> Bool[np.ndarray, "pictures concepts"]:
         """Steering away from black hair soon gives blond. So it starts gently, unless a share is to be 0 or 1."""
-        is_negated = [bool(Phrase.of(name).absent) for name in self.vocabulary.concepts]
         has_absolute = (changes.named & self._is_absolute).any(1, keepdims=True)
-        return changes.named & (changes.wanted == is_negated) & ~has_absolute
+        return changes.named & (changes.wanted == negations(self.vocabulary)) & ~has_absolute
 
     def _edit(self, changes: Changes, indices: np.ndarray) -> list[TeacherImages | None]:
         """Where an edit falls short, it is made harder. Where it changes something else, that is named too.

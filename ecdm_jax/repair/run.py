@@ -64,7 +64,7 @@ def train_lora(job: Job, folder: Path) -> tuple[LoraParams, Thresholds]:
     steerer = Steerer(paths, job.auditor.reader, folder.parent)
     every = [_training_set(job, steerer, target) for target in job.targets]
     if not (sets := [each for each in every if each.can_teach]):
-        raise InputError("None of this can be taught, so there is no LoRA.")
+        raise InputError("Nothing is left that can be taught, so there is no LoRA.")
     named = named_prompts(job) + [text for each in every if not each.can_teach for text in wordings_of(each.target)]
     write_bytes(folder / "repair.json", json_bytes({"id": _identity(job)}))
     thresholds = {each.target.prompt: each.thresholds for each in every if each.thresholds}

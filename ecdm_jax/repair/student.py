@@ -11,9 +11,11 @@ from ecdm_jax.config import RepairConfig
 from ecdm_jax.config.training import Budget
 from ecdm_jax.diffusion.denoiser import Diffusion, predicted_noise
 from ecdm_jax.diffusion.paths import STEPS, Paths
+from ecdm_jax.diffusion.sampler import Sampler
 from ecdm_jax.repair.correcting import Aims, Measurement
 from ecdm_jax.repair.examples import TeacherImages, TrainingSet
 from ecdm_jax.repair.lora import Examples, lora_problem, scaled, training_bytes
+from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.batching import in_batches, in_threads
 from ecdm_jax.runtime.runs import TrainingFolder
 from ecdm_jax.tasks.steering import Steerer
@@ -72,8 +74,17 @@ class Student:
         return optimise(TrainingFolder(folder, budget), problem, label)
 
     def measure(self, params: LoraParams, training_set: TrainingSet) -> Measurement:
-        """With the job's own sampler, on noise that neither the examples nor the proof have."""
+        """With the job's own sampler, on noise that neither the examples nor the proof have.
+
+        A stated share that seems near is measured twice, so that the correcting does not end on a lucky draw.
+        """
         repaired = dataclasses.replace(self.sampler, backbone=self.model.with_lora(scaled(params)))
+        first, target = self._measure(repaired, training_set), training_set.target
+        if hosts.agreed(int(target.only_shares and bool(target.mixed) and not first.clear_misses.any())):
+            return first.pooled(self._measure(repaired, training_set))
+        return first
+
+    def _measure(self, repaired: Sampler, training_set: TrainingSet) -> Measurement:
         indices, aims = training_set.indices_to_measure(), Aims.of(self.reader, training_set.target)
         prompts = [training_set.target.prompt] * len(indices)
         reading = self.reader.read(repaired.draw(prompts, indices.tolist()), prompts)

@@ -122,7 +122,7 @@ def notes(repair: Repair) -> list[str]:
         more = f", and {len(raised) - 1} more" if len(raised) > 1 else ""
         found.append(
             f"The model's own drawings have set the probability from which the words count: {raised[0]}{more}. "
-            "Another audit counts from 0.50, so it may see higher rates."
+            "Another audit counts from 0.50, so it may see other rates."
         )
     if _proof(repair).status == "undecided":
         found += sentences.undecided_lines(_proof(repair))

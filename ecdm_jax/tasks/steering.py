@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 LEVELS = (Steering(1.0, 0.8), Steering(1.5, 1.0), Steering(2.5, 1.0), Steering(4.0, 1.0))
 TRIED = 8  # images in the trial of one wording at one level
 GOOD, USABLE = 0.85, 0.5  # shares of those in which the reader sees the change
-APART = 1.5  # in the logits of words, between an image that is steered towards a concept and one steered away
+APART = 1.5  # logits of words for each unit of strength, between images steered towards a concept and away from it
 
 Seen = Float[np.ndarray, "images concepts"]  # NaN where the reader abstains
 Shown = Bool[np.ndarray, "images concepts"]
@@ -89,7 +89,8 @@ class Steerer:
                 right = np.abs(seen[:, k] - changes.wanted[:, k]) < 0.5
                 if right.any() and self.is_from_words(concept):
                     opposite = self.read(self.draw(candidate, changes.reversed(), indices, level))
-                    right &= np.where(changes.wanted, 1, -1)[:, k] * (logits(seen) - logits(opposite))[:, k] > APART
+                    gaps = np.where(changes.wanted, 1, -1) * (logits(seen) - logits(opposite))
+                    right &= gaps[:, k] > APART * LEVELS[level].strength
                 trials.append(Trial(candidate, level, float(right.mean()), paths, seen))
                 if trials[-1].success >= GOOD:
                     return trials[-1]

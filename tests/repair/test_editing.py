@@ -127,7 +127,10 @@ def test_the_shares_of_a_group_give_way_to_each_other(tmp_path, low, high):
     goals = [Goal(name, Expectation(low, high, "table", is_range=True)) for name in WORDS[:2]]
     shares = {"crest": 1.0, "stripe": 0.45} if low else {"crest": 0.55, "stripe": 0.0}
     target = Target(PROMPT, PROMPT, Instruction(prompt=PROMPT), goals, shares, {}, only_shares=True)
-    with mock.patch.object(Edited, "_try_concepts"), mock.patch.object(Edited, "_in_doubt", return_value=[]):
+    with (
+        mock.patch.object(Edited, "_try_concepts"),
+        mock.patch("ecdm_jax.repair.editing.thresholds_of", return_value={}),
+    ):
         training = Edited(
             Steerer(Model(), reader, tmp_path), WrittenTeacher(VOCABULARY, TOKENIZER), target, [PROMPT], 100
         )
@@ -238,6 +241,21 @@ def test_words_that_cannot_tell_a_concept_teach_nothing(edited):
     training = edited({"crest": 0.5}, reader=Words(2, slope=0.01))
     assert "without 'crest'" in training.obstacles["crest"]
     assert not training.thresholds
+
+
+def test_a_negated_share_is_reached_as_its_mirror_is(tmp_path):
+    reader, words = Words(3), Words(3).read
+    reader.vocabulary = vocabulary = parse_concepts(["no crest", *WORDS[1:]])
+    reader.read = lambda x: (seen := words(x))._replace(probabilities=np.abs([1, 0, 0, 0] - seen.probabilities))
+    (target,) = targets_of_prompts(vocabulary, [PROMPT], {"no crest": 0.7})
+    training = Edited(Steerer(Model(), reader, tmp_path), WrittenTeacher(vocabulary, TOKENIZER), target, [PROMPT], 200)
+    assert (training.images().paths.final[:, 0] > 0).mean() == pytest.approx(0.3, abs=0.02)
+
+
+def test_a_fault_that_only_the_words_saw_is_not_credited_to_a_lora(edited, caplog):
+    with caplog.at_level("WARNING", "ecdm_jax"):
+        assert not edited({"crest": 0.02}, reader=Words(3)).can_teach
+    assert "as expected already" in caplog.text
 
 
 def test_what_the_words_reject_never_counts(edited):

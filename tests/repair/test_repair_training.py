@@ -138,6 +138,16 @@ def test_a_correction_moves_the_predictions_towards_the_pictures_that_are_lackin
     np.testing.assert_allclose(own[unrepaired], examples.noise[unrepaired], atol=1e-3)
 
 
+@pytest.mark.parametrize(("first", "rate", "count"), [(0.48, 0.44, 256), (0.2, 0.2, 128)])
+def test_a_share_that_seems_near_is_measured_twice(trained, stated, tmp_path, monkeypatch, first, rate, count):
+    aims, images = Aims(np.full(1, 0.5), np.full(1, 0.5)), redrawn(trained, stated, tmp_path)
+    rates = iter([first, 0.4])
+    monkeypatch.setattr(Student, "_measure", lambda *_: Measurement(aims, np.array([next(rates)]), 128))
+    student = Student(images.steerer, [images.images()], ["other"] * 8, 0, True)
+    measurement = student.measure(initial_lora(trained.backbone.unet, 2, 0), images)
+    assert (measurement.rates[0], measurement.count) == (pytest.approx(rate), count)
+
+
 def test_rates_that_are_met_are_not_corrected(trained, stated, tmp_path, monkeypatch):
     monkeypatch.setattr(Aims, "of", lambda *_: Aims(np.zeros(5), np.ones(5)))
     trained_on(trained, stated, tmp_path)
