@@ -31,13 +31,14 @@ class Aims:
 
     @classmethod
     def of(cls, reader: ConceptReader, target: Target) -> "Aims":
-        """Well inside a stated range. A reader's known errors widen an aim, so that they are not taught."""
+        """Well inside a stated range, or the 0 or 1 that is taught. A reader's known errors widen an aim."""
         vocabulary, wanted = reader.vocabulary, target.shares
         if not target.only_shares:
             wanted = target.rates | taught_shares(vocabulary, target)
         ranges = {name: (share, share) for name, share in wanted.items()}
         for goal in target.goals:
-            if goal.expectation.low < goal.expectation.high:
+            is_absolute = target.only_shares and wanted.get(goal.concept) in (0, 1)
+            if goal.expectation.low < goal.expectation.high and not is_absolute:
                 ranges[goal.concept] = inside(goal.expectation, 1 / 4, INSET)
         low, high = np.array([ranges.get(name, (0.0, 1.0)) for name in vocabulary.concepts]).T
         scores = [record.score for record in reader.records()]
