@@ -69,7 +69,8 @@ def score_faces(judge: FaceJudge, name: str, lora: Path, prompt: str, shares: di
     columns = [judge.concepts.index(concept) for concept in shares]
     before, after = ((judge(draw("photos", each, prompt, COUNT)) > 0.5).mean(0) for each in (None, lora))
     design = np.column_stack([judge.labels[:, columns], np.ones(len(judge.labels))])
-    beyond = after - before - (after - before)[columns] @ np.linalg.lstsq(design, judge.labels)[0][:-1]
+    explained = before + (after - before)[columns] @ np.linalg.lstsq(design, judge.labels)[0][:-1]
+    beyond = after - explained.clip(0, 1)
     report(
         name,
         count=COUNT,

@@ -9,6 +9,7 @@ import dataclasses
 import numpy as np
 from jaxtyping import Bool, Float
 
+from ecdm_jax.audit.variety import rivals_of
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.readers.interface import ConceptReader
 from ecdm_jax.repair.targets import LEEWAY, RARE, Target, inside
@@ -37,7 +38,8 @@ class Aims:
             wanted = target.rates | taught_shares(vocabulary, target)
         ranges = {name: (share, share) for name, share in wanted.items()}
         for goal in target.goals:
-            is_absolute = target.only_shares and wanted.get(goal.concept) in (0, 1)
+            has_rival = any(rival in wanted for rival in rivals_of(vocabulary, goal.concept))  # it may have to give way
+            is_absolute = target.only_shares and wanted.get(goal.concept) in (0, 1) and not has_rival
             if goal.expectation.low < goal.expectation.high and not is_absolute:
                 ranges[goal.concept] = inside(goal.expectation, 1 / 4, INSET)
         low, high = np.array([ranges.get(name, (0.0, 1.0)) for name in vocabulary.concepts]).T
