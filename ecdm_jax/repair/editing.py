@@ -93,11 +93,12 @@ class Edited:
         return bool(beyond_chance[self._stated].any())
 
     def corrected(self, measurement: Measurement | None, turn: int) -> tuple[TeacherImages, np.ndarray]:
-        """What the LoRA lacks of a share is added to the share that it is taught. Past 0 or 1, the edits get harder."""
+        """What the LoRA lacks of a share is added to the share that it is taught. Past 0 or 1, removals get harder."""
         if measurement:
             shares = {k: float(x + measurement.shift(turn)[k]) for k, x in self.shares.items()}
             self.shares = self._fitted({k: min(max(x, 0.0), 1.0) for k, x in shares.items()})
-            self._harden({k: x > 1 for k, x in shares.items() if k in self._levels and abs(x - 0.5) > 0.5 + SMALL_MISS})
+            if self._first_away < 1 and any(not 0 <= x <= 1 and not self._is_absolute[k] for k, x in shares.items()):
+                self._first_away, self._edits = min(2 * self._first_away, 1), {}
             self._try_concepts()
         images = self.images()
         return images, np.full(len(images.indices), 1.0 if measurement else 0.0)
@@ -166,16 +167,6 @@ class Edited:
         if 0 < self.shares[k] < 1:
             moved = self.steerer.draw(self.teacher, changes, indices, trial.level).final - self.own.paths.final[rows]
             self._directions[k] = moved.mean(0).ravel() * (1 if rises else -1)
-
-    def _harden(self, wanted: dict[int, bool]) -> None:
-        """The edits are made again, and those towards these values start harder."""
-        negated, is_gentle = negations(self.vocabulary), self._first_away < 1
-        for k, value in wanted.items():
-            if is_gentle and value == negated[k] and not self._is_absolute[k]:
-                self._first_away = min(2 * self._first_away, 1)
-            else:
-                self._levels[k] = min(self._levels[k] + 1, len(LEVELS) - 1)
-            self._edits = {}
 
     def _wanted(self) -> Bool[np.ndarray, "pictures concepts"]:
         """A concept goes first to the images that show it, then to the unclear ones, then to those that lean to it."""

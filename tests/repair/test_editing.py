@@ -233,14 +233,14 @@ def test_a_lora_that_keeps_too_much_of_a_concept_is_taught_harder_removals(edite
     assert harder.paths.final[:, 0].min() < gentle.paths.final[:, 0].min() - 0.5
 
 
-def test_a_fault_that_the_lora_keeps_in_a_few_images_is_taught_harder(tmp_path):
+def test_a_fault_that_the_lora_keeps_in_a_few_images_is_taught_further_but_no_harder(tmp_path):
     goals = [Goal("crest", Expectation(0.9, 1, "table", is_range=True), 1)]
     target = Target(PROMPT, PROMPT, Instruction(prompt=PROMPT), goals, {"crest": 1.0}, {}, only_shares=True)
     teacher = WrittenTeacher(VOCABULARY, TOKENIZER)
     training = Edited(Steerer(Model(), SignReader(), tmp_path), teacher, target, [PROMPT], 64)
     first, short = training.images(), Measurement(training.aims, np.array([0.93, 0, 0, 0]), 64)
     assert training.is_worth_correcting(short)
-    assert training.corrected(short, 1)[0].paths.final[:, 0].mean() > first.paths.final[:, 0].mean() + 1
+    np.testing.assert_array_equal(training.corrected(short, 1)[0].paths.final, first.paths.final)
 
 
 def test_the_wording_is_one_that_works_even_if_the_words_accept_every_image(edited):
