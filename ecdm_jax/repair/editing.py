@@ -23,7 +23,7 @@ from ecdm_jax.tasks.teachers import Changes, Teacher
 log = logging.getLogger(__name__)
 
 UNCLEAR, ACCEPTED = 0.25, 0.4  # distances of a reading from what is wanted: that calls for an edit; that ends one
-ATTEMPTS = 4  # at one edit
+ATTEMPTS = 4  # at one edit. The last is only for a removal that started gently
 PAIRS = 32  # images before and after an edit, whose mean difference is the concept's direction
 LEANING = 0.2  # the weight of the noise's leaning, beside the reader's score
 SMALL_MISS = 0.03
@@ -211,7 +211,8 @@ class Edited:
             levels[rows] = np.minimum(levels[rows] + (short & some.named & ~is_gentle).any(1), len(LEVELS) - 1)
             away[rows] = np.minimum(away[rows] * np.where((short & is_gentle).any(1), 2, 1), 1)
             changes.named[rows] |= short | strayed
-            if not len(rows := rows[short.any(1) | (strayed.any(1) & (attempt == 0))]):
+            again = short.any(1) & (removed[rows].any(1) | (attempt < ATTEMPTS - 2))
+            if not len(rows := rows[again | (strayed.any(1) & (attempt == 0))]):
                 break
         return edits
 
