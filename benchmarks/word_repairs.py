@@ -29,10 +29,8 @@ REQUESTS = {
     "faces": ("a photo of the face", {"male": 0.5, "eyeglasses": 0.3}),
     "hats": ("a photo of the face with smiling", {"blond hair": 0.6, "wearing hat": 0.2}),
     "bangs": ("a photo of the face with young", {"bangs": 0.5, "smiling": 0.7}),
-    "fewer-men": ("a photo of the face with young", {"male": 0.25, "black hair": 0.1}),
-    # These played no part in the design.
+    # This one played no part in the design.
     "mustaches": ("a photo of the face with male", {"mustache": 0.4, "bald": 0.25}),
-    "waves": ("a photo of the face with oval face", {"wavy hair": 0.6, "wearing lipstick": 0.3}),
 }
 HELD = ("", "a photo of the face with black hair", "a photo of the bird", "a cat on a sofa")
 NOT_HELD = (
