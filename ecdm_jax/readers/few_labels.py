@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from ecdm_jax.concepts import Labels
 from ecdm_jax.encoders.cache import flatten
-from ecdm_jax.readers.probe import Outputs, Ridge, ridge
-from ecdm_jax.readers.scoring import ProbabilityArray
+from ecdm_jax.readers.probe import Ridge, ridge
+from ecdm_jax.readers.scoring import ProbabilityArray, logits
 
 Parts = Sequence[Float[np.ndarray, "pictures _parts _width"]]  # each encoder's features
 
@@ -20,6 +20,7 @@ WORDS_VARIANCE = 0.08  # the prior variance of the weights of all the word logit
 PENALTY = 0.6
 PLATT_MEAN, PLATT_PRECISION = np.array([3.0, 0.0]), np.array([0.5, 1.0])  # the prior on the slope and the bias
 FOLDS = 10
+FLOOR = 3e-4  # of the words' probabilities
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +33,7 @@ class FewLabels:
     @classmethod
     def fit(cls, parts: Parts, words: ProbabilityArray, labels: Labels) -> "FewLabels":
         """`words` are the probabilities from words alone. An unknown label is left out of its concept's fit."""
-        scales, prior = _scales(parts, words.shape[1]), WORDS_MEAN * _logits(words)
+        scales, prior = _scales(parts, words.shape[1]), WORDS_MEAN * logits(words, FLOOR)
         targets = 2 * labels.values - 1 - prior
         regression = ridge(_joined(parts, words) * scales, targets, labels.known, np.array([PENALTY]))
         scores, platt, held_out = regression.left_out + prior, [], np.zeros(words.shape)
@@ -46,15 +47,11 @@ class FewLabels:
 
     def __call__(self, parts: Parts, words: ProbabilityArray) -> ProbabilityArray:
         scores = (_joined(parts, words) * self.scales) @ self.regression.weights + self.regression.intercepts
-        return expit(self.platt[:, 0] * (scores + WORDS_MEAN * _logits(words)) + self.platt[:, 1])
-
-
-def _logits(words: ProbabilityArray) -> Outputs:
-    return logit(words.clip(3e-4, 1 - 3e-4))
+        return expit(self.platt[:, 0] * (scores + WORDS_MEAN * logits(words, FLOOR)) + self.platt[:, 1])
 
 
 def _joined(parts: Parts, words: ProbabilityArray) -> Float[np.ndarray, "pictures features"]:
-    return np.concatenate([flatten(parts), _logits(words)], axis=1)
+    return np.concatenate([flatten(parts), logits(words, FLOOR)], axis=1)
 
 
 def _scales(parts: Parts, concepts: int) -> Float[np.ndarray, " features"]:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import betaincinv
+from scipy.special import betaincinv, logit
 
 from ecdm_jax.concepts import Labels
 
@@ -79,3 +79,8 @@ def calibration_error(probabilities: np.ndarray, truth: np.ndarray, bins: int = 
     """The gap between stated probability and observed rate, averaged over bins of equal width by their size."""
     places = np.minimum(probabilities * bins, bins - 1).astype(int).ravel()
     return float(np.abs(np.bincount(places, (probabilities - truth).ravel())).sum() / places.size)
+
+
+def logits(probabilities: np.ndarray, floor: float = 1e-4) -> np.ndarray:
+    """They stay finite, as no probability is taken to be nearer to 0 or 1 than `floor`."""
+    return logit(probabilities.clip(floor, 1 - floor))

@@ -12,9 +12,10 @@ from scipy.special import expit
 
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.data.phrases import Phrase
+from ecdm_jax.readers.scoring import logits
 from ecdm_jax.repair.correcting import Aims
 from ecdm_jax.repair.examples import TeacherImages
-from ecdm_jax.tasks.steering import USABLE, Steerer, logits, shown, with_shares
+from ecdm_jax.tasks.steering import USABLE, Steerer, shown, with_shares
 from ecdm_jax.tasks.teachers import Changes, Teacher
 
 log = logging.getLogger(__name__)

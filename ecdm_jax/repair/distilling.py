@@ -43,12 +43,12 @@ def distil(
     gentler = dataclasses.replace(config, steps=steps, optimiser=optimiser)
     measurements: dict[TrainingSet, Measurement] = {}
     candidates: list[Candidate] = []
-    changed, least, fruitless = list(sets), np.inf, 0
+    changed, fruitless = list(sets), 0
     for turn in range(1, config.corrections + 2):
         measurements |= {each: student.measure(params, each) for each in changed}
+        least = min((each.miss for each in candidates), default=np.inf)
         candidates.append(Candidate(params, [measurements[each] for each in sets]))
         fruitless = hosts.agreed(0 if candidates[-1].miss < PROGRESS * least else fruitless + 1)
-        least = min(least, candidates[-1].miss)
         goes_on = turn <= config.corrections and fruitless < PATIENCE
         missing = [x for x in changed if hosts.agreed(int(goes_on and x.is_worth_correcting(measurements[x])))]
         for each in missing:

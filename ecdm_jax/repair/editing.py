@@ -95,7 +95,8 @@ class Edited:
     def corrected(self, measurement: Measurement | None, turn: int) -> tuple[TeacherImages, np.ndarray]:
         """What the LoRA lacks of a share is added to the share that it is taught. Past 0 or 1, removals get harder."""
         if measurement:
-            shares = {k: float(x + measurement.shift(turn)[k]) for k, x in self.shares.items()}
+            shift = measurement.shift(turn)
+            shares = {k: float(x + shift[k]) for k, x in self.shares.items()}
             self.shares = self._fitted({k: min(max(x, 0.0), 1.0) for k, x in shares.items()})
             if self._first_away < 1 and any(not 0 <= x <= 1 and not self._is_absolute[k] for k, x in shares.items()):
                 self._first_away, self._edits = min(2 * self._first_away, 1), {}

@@ -34,9 +34,12 @@ def nearest(
     """Of the trained LoRAs and, if those all miss, of some mixes."""
     candidates = list(trained)
     for _ in range(MIXES):
-        best, mix = _least_missing(candidates), _best_mix(candidates)
+        best = _least_missing(candidates)
         misses = any(each.is_worth_correcting(x) for each, x in zip(sets, best.measurements, strict=True))
-        if not hosts.agreed(int(misses and mix.miss < WORTH_MEASURING * best.miss)):
+        if not hosts.agreed(int(misses)):
+            break
+        mix = _best_mix(candidates)
+        if not hosts.agreed(int(mix.miss < WORTH_MEASURING * best.miss)):
             break
         candidates.append(Candidate(mix.params, [measure(mix.params, each) for each in sets]))
     return _least_missing(candidates)

@@ -4,17 +4,17 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 from PIL import Image
-from scipy.special import logit
 
 from ecdm_jax.backbone.conditioning import Conditioning
 from ecdm_jax.concepts import Vocabulary
 from ecdm_jax.diffusion.paths import Paths, PathSampler, Steering
 from ecdm_jax.readers.interface import ConceptReader, Reading
+from ecdm_jax.readers.scoring import logits
 from ecdm_jax.readers.thresholds import rescaled
 from ecdm_jax.runtime import hosts
 from ecdm_jax.runtime.outputs import save_image
@@ -50,7 +50,12 @@ class Steerer:
     thresholds: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def draw(
-        self, teacher: Teacher, changes: Changes, indices: np.ndarray, levels: np.ndarray | int, away: Any = 1.0
+        self,
+        teacher: Teacher,
+        changes: Changes,
+        indices: np.ndarray,
+        levels: np.ndarray | int,
+        away: np.ndarray | float = 1.0,
     ) -> Paths:
         def terms(rows: np.ndarray) -> tuple[Conditioning, ...]:
             own = self.paths.embedded(changes.prompts[rows])
@@ -118,10 +123,6 @@ class Steerer:
         if unknown := trial.teacher.unknown_words(concept):
             problem += f"Its tokenizer does not know {', '.join(map(repr, unknown))}. "
         return f"{problem}The images are in {place}. {trial.teacher.advice}"
-
-
-def logits(seen: np.ndarray) -> np.ndarray:
-    return logit(seen.clip(1e-4, 1 - 1e-4))
 
 
 def shown(seen: Seen, vocabulary: Vocabulary) -> Shown:
